@@ -1,0 +1,331 @@
+//! Folding in place: a hash index from a key to its latest record in the buffer.
+//!
+//! The index is only a short cut. A key that it misses gets a second record, and the two meet in
+//! the sort. So it can give up on a crowded bucket, which rules out quadratic time, and it can be
+//! switched off where keys seldom repeat.
+//!
+//! Records lie in the order in which their keys were first seen, so frequent keys share cache lines.
+
+use std::hash::{BuildHasher, Hasher};
+
+use foldhash::fast::RandomState;
+use spillfold_error::Result;
+use spillfold_memory::simd::prefetch;
+use spillfold_memory::{Bytes, PADDING};
+use spillfold_record::block::{Draft, Span, load, load_short, same_key};
+
+use crate::{Batch, Buffer, RawFold, Ties};
+
+/// A bucket is 8 bytes of fingerprints, of which 6 are used, then an offset for each.
+const BUCKET_SIZE: usize = 32;
+const SLOTS: usize = 6;
+const LOW_BITS: u64 = 0x0101_0101_0101;
+/// The index grows at this many keys for each bucket.
+const MOST_LOAD: usize = 3;
+const MOST_PROBES: usize = 4;
+/// Records are looked up this many at a time, so that their cache misses overlap.
+const GROUP: usize = 64;
+/// Whether the index pays is judged over this many lookups.
+const TRIAL: usize = 1 << 16;
+
+#[derive(Debug)]
+pub(crate) struct Index {
+    /// A power of two, or 0 before the first fold and after giving up.
+    buckets: usize,
+    first_buckets: usize,
+    given_up: bool,
+    keys: usize,
+    /// Lookups in the trial so far, and the number of records when it began.
+    trial: (usize, usize),
+    /// Random, so that no input can be made to collide.
+    hasher: RandomState,
+    seeds: [u64; 2],
+    scratch: Bytes,
+}
+
+impl Index {
+    pub fn new(capacity: usize) -> Self {
+        let hasher = RandomState::default();
+        Self {
+            buckets: 0,
+            first_buckets: 1 << (capacity / 16 / BUCKET_SIZE).clamp(1, 4096).ilog2(),
+            given_up: false,
+            keys: 0,
+            trial: (0, 0),
+            seeds: [0u8, 1].map(|n| hasher.hash_one(n)),
+            hasher,
+            scratch: Bytes::new(),
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        self.buckets * BUCKET_SIZE
+    }
+
+    pub fn restart(&mut self) {
+        (self.buckets, self.given_up, self.trial) = (0, false, (0, 0));
+        self.scratch = Bytes::new();
+    }
+
+    #[inline(always)]
+    fn hash(&self, padded: &[u8], span: Span) -> u64 {
+        let len = span.key_len();
+        if len > 16 {
+            let mut hasher = self.hasher.build_hasher();
+            hasher.write(span.key(padded));
+            return hasher.finish();
+        }
+        let key = load_short(padded, span.key, len);
+        let mix = |a: u64, b: u64| {
+            let product = u128::from(a) * u128::from(b);
+            product as u64 ^ (product >> 64) as u64
+        };
+        mix(key as u64 ^ self.seeds[0], (key >> 64) as u64 ^ self.seeds[1] ^ len as u64).wrapping_mul(GOLDEN)
+    }
+}
+
+const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The index's bytes, at the end of the buffer's region.
+#[derive(Clone, Copy)]
+struct Table {
+    start: usize,
+    mask: usize,
+}
+
+/// Never 0, which marks a free slot.
+#[inline(always)]
+fn fingerprint(hash: u64) -> u8 {
+    ((hash >> 56) as u8).max(1)
+}
+
+/// The top bit of each slot whose fingerprint is `wanted`. Only the lowest bit is certain.
+#[inline(always)]
+fn slots_with(region: &[u8], bucket: usize, wanted: u8) -> u64 {
+    let differing = u64::from_le_bytes(load(region, bucket)) ^ (LOW_BITS * u64::from(wanted));
+    differing.wrapping_sub(LOW_BITS) & !differing & (LOW_BITS << 7)
+}
+
+#[inline(always)]
+fn offset_in(region: &[u8], bucket: usize, slot: usize) -> usize {
+    u32::from_le_bytes(load(region, bucket + 8 + 4 * slot)) as usize
+}
+
+enum Lookup {
+    Found { bucket: usize, slot: usize, record: Span },
+    Free { bucket: usize, slot: usize },
+    Crowded,
+}
+
+impl Table {
+    #[inline(always)]
+    fn bucket(self, hash: u64, probe: usize) -> usize {
+        self.start + (((hash >> 24) as usize + probe) & self.mask) * BUCKET_SIZE
+    }
+
+    /// Looks for the key of `span` in `padded`.
+    #[inline(always)]
+    fn find(self, region: &[u8], hash: u64, padded: &[u8], span: Span) -> Lookup {
+        for bucket in (0..MOST_PROBES).map(|probe| self.bucket(hash, probe)) {
+            let mut candidates = slots_with(region, bucket, fingerprint(hash));
+            while candidates != 0 {
+                let slot = candidates.trailing_zeros() as usize / 8;
+                let record = Span::at(region, offset_in(region, bucket, slot));
+                if region[bucket + slot] != 0 && same_key(region, record, padded, span) {
+                    return Lookup::Found { bucket, slot, record };
+                }
+                candidates &= candidates - 1;
+            }
+            let free = slots_with(region, bucket, 0);
+            if free != 0 {
+                return Lookup::Free { bucket, slot: free.trailing_zeros() as usize / 8 };
+            }
+        }
+        Lookup::Crowded
+    }
+}
+
+impl Lookup {
+    /// Makes `offset` the latest record of the key. Returns how many keys that adds to the index.
+    #[inline(always)]
+    fn point_to(self, region: &mut [u8], hash: u64, offset: usize) -> usize {
+        let (Self::Found { bucket, slot, .. } | Self::Free { bucket, slot }) = self else { return 0 };
+        region[bucket + slot] = fingerprint(hash);
+        region[bucket + 8 + 4 * slot..][..4].copy_from_slice(&(offset as u32).to_le_bytes());
+        usize::from(matches!(self, Self::Free { .. }))
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Probe {
+    hash: u64,
+    at: u32,
+    /// The record that probably has the key.
+    guess: u32,
+}
+
+fn ties_of<F: RawFold>() -> Ties {
+    if F::COMMUTATIVE { Ties::Untagged } else { Ties::WithinPiece }
+}
+
+impl Buffer {
+    /// As [`append`](Self::append), but adds each value to its key's accumulator where it can.
+    pub fn fold<F: RawFold>(&mut self, fold: &F, batch: &Batch, from: usize) -> Result<usize> {
+        self.tend_index(batch);
+        let (padded, len) = (batch.block.padded(), batch.block.len());
+        let mut at = from;
+        if self.index.buckets == 0 {
+            while at < len {
+                let span = Span::at(padded, at);
+                if !self.start_record(fold, padded, span)? {
+                    break;
+                }
+                at = span.end;
+            }
+            return Ok(at);
+        }
+        let table = self.table();
+        let mut probes = [Probe::default(); GROUP];
+        while at < len {
+            let (region, mut count) = (&self.region[..], 0);
+            while at < len && count < GROUP {
+                let span = Span::at(padded, at);
+                let hash = self.index.hash(padded, span);
+                prefetch(region, table.bucket(hash, 0));
+                probes[count] = Probe { hash, at: at as u32, guess: 0 };
+                (at, count) = (span.end, count + 1);
+            }
+            for probe in &mut probes[..count] {
+                let bucket = table.bucket(probe.hash, 0);
+                let slot = slots_with(region, bucket, fingerprint(probe.hash)) | 0x80 << (8 * (SLOTS - 1));
+                probe.guess = offset_in(region, bucket, slot.trailing_zeros() as usize / 8) as u32;
+                prefetch(region, probe.guess as usize);
+                prefetch(region, probe.guess as usize + 24);
+            }
+            if let Some(stopped) = self.fold_group(fold, padded, &probes[..count])? {
+                return Ok(stopped);
+            }
+        }
+        Ok(at)
+    }
+
+    /// Returns where it stopped, if the buffer is full.
+    #[inline(always)]
+    fn fold_group<F: RawFold>(&mut self, fold: &F, padded: &[u8], probes: &[Probe]) -> Result<Option<usize>> {
+        // A guess of 0 may come from a free slot, and the first record need not be its key's latest.
+        // After a key gets a second record, any guess may be out of date. Both matter only to order.
+        let mut guesses_hold = self.records > 0;
+        for probe in probes {
+            let span = Span::at(padded, probe.at as usize);
+            if guesses_hold && (F::COMMUTATIVE || probe.guess != 0) {
+                let record = Span::at(&self.region, probe.guess as usize);
+                if same_key(&self.region, record, padded, span) && self.add(fold, record, padded, span)? {
+                    continue;
+                }
+            }
+            let lookup = self.table().find(&self.region, probe.hash, padded, span);
+            if let Lookup::Found { record, .. } = lookup {
+                if self.add(fold, record, padded, span)? {
+                    continue;
+                }
+                guesses_hold &= F::COMMUTATIVE;
+            }
+            let offset = self.used;
+            if !self.start_record(fold, padded, span)? {
+                return Ok(Some(probe.at as usize));
+            }
+            self.index.keys += lookup.point_to(&mut self.region, probe.hash, offset);
+        }
+        Ok(None)
+    }
+
+    #[inline(always)]
+    fn add<F: RawFold>(&mut self, fold: &F, record: Span, padded: &[u8], span: Span) -> Result<bool> {
+        let ties = ties_of::<F>();
+        if !ties.allow(&self.region, record, padded, span) {
+            return Ok(false);
+        }
+        let accumulator = ties.value_start(&self.region, record)..record.end;
+        let value = &padded[ties.value_start(padded, span)..span.end];
+        fold.add(&mut self.region[accumulator], value, &mut self.index.scratch)
+    }
+
+    /// Appends a record whose accumulator starts from the value at `span`, if there is room.
+    #[inline(always)]
+    fn start_record<F: RawFold>(&mut self, fold: &F, padded: &[u8], span: Span) -> Result<bool> {
+        let (record, value) = (&mut self.index.scratch, ties_of::<F>().value_start(padded, span));
+        record.clear();
+        let mut draft = Draft::begin(record);
+        record.extend_from(padded, span.key_range());
+        draft.end_key(record);
+        if !F::COMMUTATIVE {
+            record.extend_from(padded, span.value..value);
+        }
+        fold.start(&padded[value..span.end], record)?;
+        draft.finish(record);
+        let len = record.len();
+        if !self.accepts(len) {
+            return Ok(false);
+        }
+        self.region[self.used..][..len].copy_from_slice(&self.index.scratch);
+        (self.used, self.records, self.largest) = (self.used + len, self.records + 1, self.largest.max(len));
+        Ok(true)
+    }
+
+    #[inline(always)]
+    fn table(&self) -> Table {
+        Table { start: self.region.len() - self.index.size(), mask: self.index.buckets - 1 }
+    }
+
+    /// Makes, grows or drops the index before a batch.
+    fn tend_index(&mut self, batch: &Batch) {
+        if self.index.given_up {
+            return;
+        }
+        // Offsets have 32 bits, and accumulators may be larger than the values that start them.
+        if self.used > (u32::MAX / 2) as usize || !self.index_pays(batch.records) {
+            (self.index.buckets, self.index.given_up) = (0, true);
+        } else if self.index.buckets == 0 {
+            self.build_index(self.index.first_buckets);
+        } else if self.index.keys > self.index.buckets * MOST_LOAD {
+            let buckets = self.index.buckets * 2;
+            if self.used + 2 * PADDING + batch.block.len() + buckets * BUCKET_SIZE <= self.region.len() {
+                self.build_index(buckets);
+            }
+        }
+    }
+
+    /// With K keys held and D in the input, about K/D of the lookups hit. If that is less than the
+    /// share of the buffer in use, D keys will not fit, and most lookups will be wasted.
+    fn index_pays(&mut self, lookups: usize) -> bool {
+        let (tried, records_before) = self.index.trial;
+        if tried < TRIAL {
+            self.index.trial.0 += lookups;
+            return true;
+        }
+        self.index.trial = (lookups, self.records);
+        let hit_rate = 1.0 - (self.records - records_before) as f64 / tried as f64;
+        let filled = (self.used + self.records * crate::ENTRY_SIZE) as f64 / self.region.len() as f64;
+        self.records < 2 * TRIAL || hit_rate >= filled / 2.0
+    }
+
+    fn build_index(&mut self, buckets: usize) {
+        (self.index.buckets, self.index.keys) = (buckets, 0);
+        let table = self.table();
+        self.region[table.start..].fill(0);
+        let (mut at, mut group) = (0, Vec::with_capacity(GROUP));
+        while at < self.used {
+            while at < self.used && group.len() < GROUP {
+                let span = Span::at(&self.region, at);
+                let hash = self.index.hash(&self.region, span);
+                prefetch(&self.region, table.bucket(hash, 0));
+                group.push((at, span, hash));
+                at = span.end;
+            }
+            for (offset, span, hash) in group.drain(..) {
+                let lookup = table.find(&self.region, hash, &self.region, span);
+                self.index.keys += lookup.point_to(&mut self.region, hash, offset);
+            }
+        }
+    }
+}

@@ -1,0 +1,373 @@
+//! What a task can see and do, apart from its records.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::{Arc, MutexGuard};
+
+use foldhash::fast::RandomState;
+use spillfold_error::{Error, Result};
+use spillfold_memory::Bytes;
+use spillfold_output::{FileSpec, Piece};
+use spillfold_record::{Key, Text, Value};
+use spillfold_run::Spool;
+
+use crate::named::{check_path, write_line};
+use crate::schedule::Shared;
+use crate::{Cancel, Config, FileKind, Named, OutputFormat, PartNames, Settings, Summary};
+
+/// What a buffer for one more named file is taken to cost, so that very many are flushed in time.
+const FILE_OVERHEAD: usize = 512;
+
+/// The part of the input that a map task reads.
+#[derive(Clone, Debug)]
+pub struct SplitInfo {
+    /// The file.
+    pub path: PathBuf,
+    /// The bytes that the split stands for. Its records start in them, or directly after them.
+    pub range: Range<u64>,
+}
+
+/// A task's configuration, counters and outputs.
+///
+/// Writing does not fail on the spot: a fault ends the job as soon as the mapper or reducer returns.
+pub struct Context<'a> {
+    pub(crate) job: &'a Shared<'a>,
+    /// What this worker's tasks have counted.
+    pub(crate) summary: Summary,
+    pub(crate) split: Option<SplitInfo>,
+    pub(crate) spool_memory: usize,
+    /// Where output goes when tasks share files.
+    pub(crate) piece: Option<Piece<'a>>,
+    /// Held while this worker uses the memory that is set aside for large records.
+    large_record_turn: Option<MutexGuard<'a, ()>>,
+    failure: Option<Error>,
+    is_map: bool,
+    /// The task's number, unless it is a mapper that is fed pieces of any split.
+    task: Option<u32>,
+    flush_size: usize,
+    main_is_text: bool,
+    main: Bytes,
+    main_name: String,
+    /// Records for named outputs, by the start of their file's name.
+    side: HashMap<Box<str>, usize, RandomState>,
+    side_files: Vec<SideFile>,
+    side_size: usize,
+}
+
+struct SideFile {
+    name: String,
+    kind: Arc<FileKind>,
+    records: Bytes,
+}
+
+impl<'a> Context<'a> {
+    pub(crate) fn new(job: &'a Shared<'a>, is_map: bool, spool_memory: usize) -> Self {
+        Self {
+            job,
+            summary: Summary::default(),
+            split: None,
+            spool_memory,
+            piece: None,
+            large_record_turn: None,
+            failure: None,
+            is_map,
+            task: None,
+            flush_size: job.settings.io_size(),
+            main_is_text: job.main_is_text,
+            main: Bytes::new(),
+            main_name: String::new(),
+            side: HashMap::default(),
+            side_files: Vec::new(),
+            side_size: 0,
+        }
+    }
+
+    /// The job's configuration.
+    pub fn config(&self) -> &'a Config {
+        self.job.config
+    }
+
+    /// The engine's settings, as it read them from the configuration.
+    pub fn settings(&self) -> &'a Settings {
+        self.job.settings
+    }
+
+    /// The number of this map task, or the partition of this reduce task. A mapper has one only if
+    /// it [sees splits](crate::Mapper::SEES_SPLITS); they are numbered as in Hadoop, largest first.
+    pub fn task(&self) -> Option<u32> {
+        self.task
+    }
+
+    /// What a map task is reading.
+    pub fn split(&self) -> Option<&SplitInfo> {
+        self.split.as_ref()
+    }
+
+    /// Where the output directory is being built. Files put there are published with the rest.
+    pub fn work_dir(&self) -> Option<PathBuf> {
+        self.job.output.staging().filter(|_| self.job.output.is_directory()).map(|staging| staging.path())
+    }
+
+    /// The job's cancel switch.
+    pub fn cancel(&self) -> &'a Cancel {
+        self.job.monitor.cancel()
+    }
+
+    /// Fails if the job has been cancelled or has failed elsewhere. For tasks that wait or loop for long.
+    pub fn check(&self) -> Result<()> {
+        self.job.monitor.check(u64::MAX)
+    }
+
+    /// A buffer for more bytes than memory holds, such as a group's values to go through twice.
+    /// The budget allows for two at a time in each task.
+    pub fn spool(&self) -> Spool {
+        Spool::new(self.job.spills.clone(), self.spool_memory)
+    }
+
+    /// Adds to one of the job's own counters. There can be 1000 of them.
+    pub fn count(&mut self, group: &str, name: &str, amount: i64) {
+        self.summary.counters.add(group, name, amount);
+        if self.summary.counters.are_too_many() {
+            self.fail(crate::counters::too_many());
+        }
+    }
+
+    /// Writes a line of text to the main output.
+    #[inline(always)]
+    pub fn write(&mut self, key: impl Text, value: impl Text) {
+        self.write_text(|out| key.write_text(out), |out| value.write_text(out));
+    }
+
+    #[inline(always)]
+    pub(crate) fn write_text(
+        &mut self,
+        key: impl FnOnce(&mut Bytes) -> bool,
+        value: impl FnOnce(&mut Bytes) -> bool,
+    ) {
+        if !self.main_is_text {
+            return self.fail(Error::Usage(
+                "the main output has a format of its own: use `write_to` or `write_as`".into(),
+            ));
+        }
+        write_line(&mut self.main, self.job.settings.separator.as_bytes(), key, value);
+        self.end_record();
+    }
+
+    /// The main output's buffer, for a record that is written by hand: append it, then call
+    /// [`end_record`](Self::end_record).
+    #[inline(always)]
+    pub fn buffer(&mut self) -> &mut Bytes {
+        &mut self.main
+    }
+
+    /// Counts the record in the [`buffer`](Self::buffer).
+    #[inline(always)]
+    pub fn end_record(&mut self) {
+        self.summary.records_out += 1;
+        self.end_part();
+    }
+
+    /// Lets go of the [`buffer`](Self::buffer) inside a record, which may then be larger than memory.
+    #[inline(always)]
+    pub fn end_part(&mut self) {
+        if self.main.len() >= self.flush_size {
+            self.flush_main();
+        }
+    }
+
+    /// Writes to a declared output. A named one's file, such as `NAME-r-00000`, is created by its first record.
+    #[inline]
+    pub fn write_to<F: OutputFormat>(
+        &mut self,
+        output: &Named<F>,
+        key: <F::Key as Key>::View<'_>,
+        value: <F::Value as Value>::View<'_>,
+    ) {
+        match &output.name {
+            Some(name) => self.write_side(output, name, true, key, value),
+            None => {
+                let outcome = output.format.write(key, value, &mut self.main);
+                self.note(outcome.map_err(|cause| Error::from_task(cause, || "writing the output".into())));
+                self.end_record();
+            }
+        }
+    }
+
+    /// Writes in the format of `output` under a computed `path`: `2024/eu` gives `2024/eu-r-00000`.
+    /// A path that would leave the output directory fails the job.
+    pub fn write_under<F: OutputFormat>(
+        &mut self,
+        output: &Named<F>,
+        path: &str,
+        key: <F::Key as Key>::View<'_>,
+        value: <F::Value as Value>::View<'_>,
+    ) {
+        self.write_side(output, path, true, key, value);
+    }
+
+    /// Writes to the file with exactly this `path` in the output directory. Only one partition may
+    /// write to it, as is so when the path is made from the key.
+    pub fn write_file<F: OutputFormat>(
+        &mut self,
+        output: &Named<F>,
+        path: &str,
+        key: <F::Key as Key>::View<'_>,
+        value: <F::Value as Value>::View<'_>,
+    ) {
+        self.write_side(output, path, false, key, value);
+    }
+
+    fn write_side<F: OutputFormat>(
+        &mut self,
+        output: &Named<F>,
+        path: &str,
+        numbered: bool,
+        key: <F::Key as Key>::View<'_>,
+        value: <F::Value as Value>::View<'_>,
+    ) {
+        let index = match self.side.get(path) {
+            Some(index) if Arc::ptr_eq(&self.side_files[*index].kind, &output.kind) => *index,
+            _ => match self.add_side_file(path, numbered, &output.kind) {
+                Ok(index) => index,
+                Err(error) => return self.fail(error),
+            },
+        };
+        let records = &mut self.side_files[index].records;
+        let before = records.len();
+        let outcome = output.format.write(key, value, records);
+        self.side_size += records.len() - before;
+        self.summary.named_records_out += 1;
+        self.note(outcome.map_err(|cause| Error::from_task(cause, || format!("writing {path}"))));
+        if self.side_size >= self.flush_size {
+            self.flush_side();
+        }
+    }
+
+    #[cold]
+    fn add_side_file(&mut self, path: &str, numbered: bool, kind: &Arc<FileKind>) -> Result<usize> {
+        let refuse = |reason: &str| Error::OutputRefused { path: path.into(), reason: reason.into() };
+        check_path(path).map_err(refuse)?;
+        if !self.job.output.is_directory() {
+            return Err(refuse("named outputs need an output directory"));
+        }
+        if numbered && path == self.job.settings.basename {
+            return Err(refuse("that is the name of the main output"));
+        }
+        if self.is_map && !numbered {
+            return Err(refuse(
+                "mappers run side by side, so each needs a file of its own: use `write_under`",
+            ));
+        }
+        if self.side.contains_key(path) {
+            self.flush_side();
+        }
+        let name = if numbered { self.file_name(path, PartNames::WithPhase, kind)? } else { path.into() };
+        self.side.insert(path.into(), self.side_files.len());
+        self.side_size += FILE_OVERHEAD + 2 * name.len();
+        self.side_files.push(SideFile { name, kind: kind.clone(), records: Bytes::new() });
+        Ok(self.side_files.len() - 1)
+    }
+
+    fn file_name(&self, stem: &str, style: PartNames, kind: &FileKind) -> Result<String> {
+        let no_task = || {
+            Error::Usage(
+                "this mapper is not tied to a split, so it has no file: declare a named output".into(),
+            )
+        };
+        let phase = match style {
+            PartNames::WithPhase => ["-r", "-m"][usize::from(self.is_map)],
+            PartNames::Plain => "",
+        };
+        let extension = kind.codec.map_or(String::new(), |codec| format!(".{}", codec.extension()));
+        Ok(format!("{stem}{phase}-{:05}{extension}", self.task.ok_or_else(no_task)?))
+    }
+
+    /// Remembers the first fault, to end the job with.
+    #[cold]
+    pub(crate) fn fail(&mut self, error: Error) {
+        self.failure.get_or_insert(error);
+    }
+
+    #[inline(always)]
+    pub(crate) fn note(&mut self, outcome: Result<()>) {
+        if let Err(error) = outcome {
+            self.fail(error);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    /// Ends the task if a write has failed. The engine asks after each call; a reducer that writes
+    /// a great deal in one call can ask sooner.
+    #[inline(always)]
+    pub fn outcome(&mut self) -> Result<()> {
+        if self.has_failed() { self.failure.take().map_or(Ok(()), Err) } else { Ok(()) }
+    }
+
+    /// Waits for the memory that all workers share for large records.
+    pub(crate) fn begin_large_records(&mut self) {
+        self.large_record_turn.get_or_insert_with(|| crate::lock(&self.job.large_records));
+    }
+
+    pub(crate) fn end_large_records(&mut self) {
+        self.large_record_turn = None;
+    }
+
+    pub(crate) fn begin_task(&mut self, task: Option<u32>) {
+        self.task = task;
+        self.main_name.clear();
+    }
+
+    /// Writes out what the task has left. If it `owns_part`, that file exists even when it is empty.
+    pub(crate) fn end_task(&mut self, owns_part: bool) -> Result<()> {
+        if !self.main.is_empty() || owns_part && !self.job.settings.lazy_output {
+            self.flush_main();
+        }
+        self.flush_side();
+        self.outcome()
+    }
+
+    #[inline(never)]
+    fn flush_main(&mut self) {
+        let (job, mut records) = (self.job, std::mem::take(&mut self.main));
+        if self.main_name.is_empty() {
+            match self.file_name(&job.settings.basename, job.part_names, &job.main_kind) {
+                Ok(name) => self.main_name = name,
+                Err(error) => self.fail(error),
+            }
+        }
+        let name = std::mem::take(&mut self.main_name);
+        self.send(&name, &job.main_kind, &mut records);
+        records.clear_and_limit(3 * self.flush_size);
+        (self.main, self.main_name) = (records, name);
+    }
+
+    fn flush_side(&mut self) {
+        for mut file in std::mem::take(&mut self.side_files) {
+            self.send(&file.name, &file.kind, &mut file.records);
+        }
+        self.side.clear();
+        self.side_size = 0;
+    }
+
+    fn send(&mut self, name: &str, kind: &FileKind, records: &mut Bytes) {
+        if self.has_failed() {
+            return;
+        }
+        let sealed = kind.seal.as_ref().filter(|_| !records.is_empty()).map_or(Ok(()), |seal| seal(records));
+        let spec = FileSpec { name, header: &kind.header, codec: kind.codec };
+        let outcome =
+            sealed.map_err(|cause| Error::from_task(cause, || format!("writing {name}"))).and_then(|()| {
+                self.job.monitor.check(u64::MAX)?;
+                match &mut self.piece {
+                    Some(piece) => piece.append(spec, records),
+                    None => self.job.output.append(spec, records),
+                }
+            });
+        self.note(outcome);
+    }
+}

@@ -1,0 +1,128 @@
+//! Where a mapper puts its records.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+use spillfold_buffer::Batch;
+use spillfold_error::{Error, Result};
+use spillfold_record::block::Draft;
+use spillfold_record::tag::Tag;
+use spillfold_record::{ToKey, ToValue};
+
+use crate::Context;
+use crate::schedule::{Collector, Shuffle};
+
+/// Records go on to the buffer in batches of this size, which stay in the first-level cache.
+pub(crate) const BATCH_SIZE: usize = 8 << 10;
+
+/// Takes a mapper's keys of type `K` and values of type `V`. It is also the task's [`Context`].
+pub struct Emitter<'a, K, V> {
+    pub(crate) untyped: Untyped<'a>,
+    types: PhantomData<fn(K, V)>,
+}
+
+/// The part of an emitter that is the same for all types.
+pub(crate) struct Untyped<'a> {
+    pub context: Context<'a>,
+    pub collector: Collector<'a>,
+    shuffle: &'a Shuffle<'a>,
+    batch: Batch,
+    /// Room for the partition before each key.
+    prefix_len: usize,
+    tag: Tag,
+}
+
+impl<'a, K, V> Emitter<'a, K, V> {
+    pub(crate) fn new(context: Context<'a>, collector: Collector<'a>, shuffle: &'a Shuffle<'a>) -> Self {
+        let (batch, prefix_len, tag) = (Batch::default(), shuffle.keys.prefix_len, Tag::default());
+        Self { untyped: Untyped { context, collector, shuffle, batch, prefix_len, tag }, types: PhantomData }
+    }
+
+    /// Sends a record to the reducers. Both are copied, so they may borrow from anything.
+    #[inline(always)]
+    pub fn emit(&mut self, key: impl ToKey<Key = K>, value: impl ToValue<Value = V>) {
+        let this = &mut self.untyped;
+        let block = &mut this.batch.block;
+        let mut draft = Draft::begin(block);
+        if this.prefix_len > 0 {
+            block.put_first([0; 4], this.prefix_len);
+        }
+        let encoded = key.encode(block).and_then(|()| {
+            draft.end_key(block);
+            if this.tag.len > 0 {
+                block.put_first(this.tag.bytes, this.tag.len);
+            }
+            value.encode(block)
+        });
+        if let Err(error) = encoded {
+            draft.abandon(block);
+            return this.context.fail(error);
+        }
+        draft.finish(block);
+        this.batch.records += 1;
+        if block.len() >= BATCH_SIZE {
+            this.flush();
+        }
+    }
+}
+
+impl Untyped<'_> {
+    /// Says that the records that follow come from piece `number` of the input.
+    pub fn begin_piece(&mut self, number: u64) {
+        if self.shuffle.tagged {
+            self.flush();
+            self.tag = Tag::new(number);
+            self.collector.begin_piece(number);
+        }
+    }
+
+    /// Passes the batch on.
+    #[inline(never)]
+    pub fn flush(&mut self) {
+        if self.batch.records > 0 && !self.context.has_failed() {
+            let outcome = self.collect();
+            self.context.note(outcome);
+        }
+        self.batch.block.clear_and_limit(self.context.settings().io_size());
+        self.batch.records = 0;
+    }
+
+    fn collect(&mut self) -> Result<()> {
+        // A batch is flushed as soon as it is full, so only its last record can be large.
+        let (size, limit) = (self.batch.block.len(), self.shuffle.record_limit);
+        if size > limit {
+            let size = spillfold_record::block::spans(&self.batch.block)
+                .last()
+                .map_or(0, |last| last.end - last.key);
+            if size > limit {
+                let limit = self.context.settings().record_limit();
+                return Err(Error::RecordTooLarge {
+                    place: None,
+                    size,
+                    limit,
+                    hint: "the mapper emitted it; ",
+                });
+            }
+        }
+        self.context.summary.map_output_records += self.batch.records as u64;
+        self.context.summary.map_output_bytes += size as u64;
+        self.shuffle.keys.partition(&mut self.batch.block)?;
+        self.collector.collect(&self.batch, &mut self.context)
+    }
+}
+
+impl<'a, K, V> Deref for Emitter<'a, K, V> {
+    type Target = Context<'a>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Context<'a> {
+        &self.untyped.context
+    }
+}
+
+impl<K, V> DerefMut for Emitter<'_, K, V> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.untyped.context
+    }
+}

@@ -1,0 +1,328 @@
+//! A job before it has a mapper: its configuration, inputs, outputs and hooks.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use rayon::ThreadPool;
+use spillfold_error::{Error, Result, TaskResult};
+use spillfold_output::Destination;
+use spillfold_record::{Key, Value};
+use spillfold_run::{Spills, Spool};
+use spillfold_split::{InputFormat, Line, Listing, Reading, Source};
+use spillfold_storage::{Local, Storage};
+
+use crate::{
+    Cancel, Config, Emitter, FileKind, Input, MapInput, Mapped, Mapper, Named, OutputFormat, Progress,
+    Rejected, Settings, TextOutput, key,
+};
+
+/// How part files are named.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PartNames {
+    /// `part-r-00000`, or `part-m-00000` from a mapper.
+    #[default]
+    WithPhase,
+    /// `part-00000`, as Hadoop Streaming names them.
+    Plain,
+}
+
+pub(crate) type ProgressHook<'a> = Arc<dyn Fn(Progress) + Send + Sync + 'a>;
+pub(crate) type RejectHook<'a> = Box<dyn Fn(Rejected<'_>) -> TaskResult + Sync + 'a>;
+
+/// A job that is being put together. [`map`](Self::map) moves on to the typed steps.
+///
+/// Its closures and tasks may borrow anything that lives for `'a`.
+pub struct Job<'a> {
+    pub(crate) config: Config,
+    pub(crate) storage: Arc<dyn Storage>,
+    pub(crate) sources: Vec<Source>,
+    pub(crate) destination: Option<Destination<'a>>,
+    pub(crate) cancel: Cancel,
+    pub(crate) on_progress: Option<ProgressHook<'a>>,
+    pub(crate) on_rejected: Option<RejectHook<'a>>,
+    pub(crate) pool: Option<&'a ThreadPool>,
+    pub(crate) owns_process: bool,
+    /// Memory that the caller holds for the job, and for each of its threads.
+    pub(crate) held_memory: usize,
+    pub(crate) task_memory: usize,
+    pub(crate) part_names: PartNames,
+    /// The main output's kind of file, unless it is plain text.
+    pub(crate) main_kind: Option<Arc<FileKind>>,
+    pub(crate) header: Vec<u8>,
+    pub(crate) names: HashSet<Arc<str>>,
+}
+
+impl Default for Job<'_> {
+    fn default() -> Self {
+        Self::new(Config::new())
+    }
+}
+
+impl<'a> Job<'a> {
+    /// A job with this configuration.
+    pub fn new(config: Config) -> Self {
+        Self {
+            config,
+            storage: Arc::new(Local),
+            sources: Vec::new(),
+            destination: None,
+            cancel: Cancel::new(),
+            on_progress: None,
+            on_rejected: None,
+            pool: None,
+            owns_process: false,
+            held_memory: 0,
+            task_memory: 0,
+            part_names: PartNames::default(),
+            main_kind: None,
+            header: Vec::new(),
+            names: HashSet::new(),
+        }
+    }
+
+    /// Another job to run before or after this one. It has the same configuration, storage,
+    /// threads, memory and hooks, and no input, output or rejects.
+    pub fn sibling<'b>(&self) -> Job<'b>
+    where
+        'a: 'b,
+    {
+        Job {
+            storage: self.storage.clone(),
+            cancel: self.cancel.clone(),
+            on_progress: self.on_progress.clone().map(|hook| hook as ProgressHook<'b>),
+            pool: self.pool,
+            owns_process: self.owns_process,
+            held_memory: self.held_memory,
+            ..Job::new(self.config.clone())
+        }
+    }
+
+    /// The configuration so far.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The configuration, to change it.
+    pub fn config_mut(&mut self) -> &mut Config {
+        &mut self.config
+    }
+
+    /// The engine's settings, as the configuration has them now.
+    pub fn settings(&self) -> Result<Settings> {
+        Settings::new(&self.config)
+    }
+
+    /// Sets a configuration value. The engine's own are in [`key`].
+    pub fn set(mut self, key: &str, value: impl ToString) -> Self {
+        self.config.set(key, value);
+        self
+    }
+
+    /// Sets the memory budget, in bytes or as text such as `"512M"`.
+    pub fn memory(self, size: impl ToString) -> Self {
+        self.set(key::MEMORY, size)
+    }
+
+    /// Sets the number of partitions, each with its own reducer and file. With 0 there is no
+    /// shuffle: each map task writes what it emits, and folds and reducers do not run.
+    pub fn reducers(self, count: u32) -> Self {
+        self.set(key::REDUCES, count)
+    }
+
+    /// Lets the output replace a directory that holds an earlier result, once the new one is complete.
+    pub fn overwrite(self) -> Self {
+        self.set(key::OVERWRITE, true)
+    }
+
+    /// Adds a file, a directory, a glob or a [`Source`] to the input.
+    pub fn input(mut self, source: impl Into<Source>) -> Self {
+        self.sources.push(source.into());
+        self
+    }
+
+    /// Takes the inputs that have been added, to give them to [`Input::new`].
+    pub fn take_inputs(&mut self) -> Vec<Source> {
+        std::mem::take(&mut self.sources)
+    }
+
+    /// Sets where the result goes: a path for a new directory, or any [`Destination`].
+    pub fn output(mut self, destination: impl Into<Destination<'a>>) -> Self {
+        self.destination = Some(destination.into());
+        self
+    }
+
+    /// Sets what each file of the main text output starts with.
+    pub fn header(mut self, header: impl Into<Vec<u8>>) -> Self {
+        self.header = header.into();
+        self
+    }
+
+    /// Sets how part files are named.
+    pub fn part_names(mut self, style: PartNames) -> Self {
+        self.part_names = style;
+        self
+    }
+
+    /// Declares a text output with keys `K` and values `V`. Its name is ASCII letters and digits.
+    pub fn named_output<K: Key, V: Value>(&mut self, name: &str) -> Result<Named<TextOutput<K, V>>> {
+        let separator = self.config.text(key::SEPARATOR, "\t")?;
+        self.named_output_as(name, TextOutput::new(separator))
+    }
+
+    /// Declares an output in any format. Its name is ASCII letters and digits.
+    pub fn named_output_as<F: OutputFormat>(&mut self, name: &str, format: F) -> Result<Named<F>> {
+        let name: Arc<str> = name.into();
+        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric()) || &*name == "part" {
+            return Err(Error::Usage(format!(
+                "an output's name is ASCII letters and digits, and not `part`: {name:?}"
+            )));
+        }
+        if !self.names.insert(name.clone()) {
+            return Err(Error::Usage(format!("the output {name} is declared twice")));
+        }
+        Ok(Named { name: Some(name), ..self.file_format(format)? })
+    }
+
+    /// Gives the main output a format other than text. Write to it with [`Context::write_to`](crate::Context::write_to)
+    /// or [`Mapped::write_as`].
+    pub fn main_output_as<F: OutputFormat>(&mut self, format: F) -> Result<Named<F>> {
+        let main = Named { name: None, ..self.file_format(format)? };
+        self.main_kind = Some(main.kind.clone());
+        Ok(main)
+    }
+
+    /// Declares a format for files that a reducer names with [`Context::write_file`](crate::Context::write_file).
+    pub fn file_format<F: OutputFormat>(&self, format: F) -> Result<Named<F>> {
+        let kind = Arc::new(format.file_kind(crate::settings::output_codec(&self.config)?));
+        Ok(Named { name: Some("".into()), format: Arc::new(format), kind })
+    }
+
+    /// Calls `hook` when a phase begins, and about ten times a second, from any of the job's threads.
+    pub fn on_progress(mut self, hook: impl Fn(Progress) + Send + Sync + 'a) -> Self {
+        self.on_progress = Some(Arc::new(hook));
+        self
+    }
+
+    /// Goes on past bad records, and hands each to `hook` from any of the job's threads.
+    pub fn on_rejected(mut self, hook: impl Fn(Rejected<'_>) -> TaskResult + Sync + 'a) -> Self {
+        self.on_rejected = Some(Box::new(hook));
+        self
+    }
+
+    /// Stops the job when `cancel` is thrown.
+    pub fn cancel_with(mut self, cancel: &Cancel) -> Self {
+        self.cancel = cancel.clone();
+        self
+    }
+
+    /// The switch that stops this job.
+    pub fn cancel(&self) -> &Cancel {
+        &self.cancel
+    }
+
+    /// Runs on the caller's threads rather than on a private pool.
+    pub fn pool(mut self, pool: &'a ThreadPool) -> Self {
+        self.pool = Some(pool);
+        self
+    }
+
+    /// Reads, spills and writes through `storage` rather than the machine's file systems.
+    pub fn with_storage(mut self, storage: Arc<dyn Storage>) -> Self {
+        self.storage = storage;
+        self
+    }
+
+    /// Where the job's files are.
+    pub fn storage(&self) -> &Arc<dyn Storage> {
+        &self.storage
+    }
+
+    /// Makes the memory budget bound the whole process, not only the engine's share of it.
+    pub fn owning_process(mut self) -> Self {
+        self.owns_process = true;
+        self
+    }
+
+    /// Counts `bytes` that the caller holds while the job runs against the budget.
+    pub fn holding(mut self, bytes: usize) -> Self {
+        self.held_memory += bytes;
+        self
+    }
+
+    /// Counts `bytes` for each running mapper or reducer against the budget. Fewer threads run if need be.
+    pub fn holding_per_task(mut self, bytes: usize) -> Self {
+        self.task_memory += bytes;
+        self
+    }
+
+    /// Finds the files of `sources` now, to look at them before the job runs. See [`Input::listed`].
+    pub fn list(&self, sources: &[Source]) -> Result<Arc<Listing>> {
+        Listing::new(&*self.storage, sources, self.settings()?.subdirectories).map(Arc::new)
+    }
+
+    /// Lends `look` a way to read the start of inputs within the job's limits.
+    pub fn peek<T>(&self, look: impl FnOnce(Reading<'_>) -> Result<T>) -> Result<T> {
+        let (settings, cancel) = (self.settings()?, &self.cancel);
+        let watch = |_| if cancel.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) };
+        look(Reading { storage: &*self.storage, limits: settings.limits(settings.memory / 2), watch: &watch })
+    }
+
+    /// A buffer of `capacity` bytes that overflows into the job's temporary directory. As the
+    /// output of one job and the input of the next, it chains them without a named file.
+    pub fn spool(&self, capacity: usize) -> Result<Spool> {
+        Ok(Spool::new(self.spills(&self.settings()?), capacity))
+    }
+
+    pub(crate) fn spills(&self, settings: &Settings) -> Arc<Spills> {
+        Spills::new(
+            self.storage.clone(),
+            settings.temp_dir.clone(),
+            settings.spill_compression,
+            settings.io_size(),
+        )
+    }
+
+    /// Maps each line of the input with a closure.
+    pub fn map<K: Key, V: Value>(
+        mut self,
+        map: impl Fn(Line<'_>, &mut Emitter<'_, K, V>) -> TaskResult + Send + Sync + 'a,
+    ) -> Mapped<'a, K, V> {
+        let input = Input::new(self.take_inputs()).map(map);
+        self.map_inputs([input])
+    }
+
+    /// Maps each record of the input in another format with a closure.
+    pub fn map_as<F: InputFormat + 'a, K: Key, V: Value>(
+        mut self,
+        format: F,
+        map: impl Fn(F::Record<'_>, &mut Emitter<'_, K, V>) -> TaskResult + Send + Sync + 'a,
+    ) -> Mapped<'a, K, V> {
+        let input = Input::new(self.take_inputs()).format(format).map(map);
+        self.map_inputs([input])
+    }
+
+    /// Maps the lines of each split with a [`Mapper`] from `new`.
+    pub fn map_with<M: Mapper + 'a>(
+        mut self,
+        new: impl Fn() -> M + Sync + 'a,
+    ) -> Mapped<'a, M::Key, M::Value> {
+        let input = Input::new(self.take_inputs()).map_with(new);
+        self.map_inputs([input])
+    }
+
+    /// Maps several inputs, each with its own format and mapper. Their order is the input order.
+    pub fn map_inputs<K: Key, V: Value>(
+        self,
+        inputs: impl IntoIterator<Item = MapInput<'a, K, V>>,
+    ) -> Mapped<'a, K, V> {
+        Mapped::new(self, inputs.into_iter().collect())
+    }
+
+    /// Hadoop's identity mapper: the key is the line's offset, and the value is the line.
+    pub fn map_identity(self) -> Mapped<'a, u64, Vec<u8>> {
+        self.map(|line, out| {
+            out.emit(line.offset, line.bytes);
+            Ok(())
+        })
+    }
+}

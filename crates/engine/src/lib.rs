@@ -1,0 +1,43 @@
+//! The job API, and the scheduler that drives the four stages.
+//!
+//! Embedders use the `spillfold` crate, which has the guide and re-exports this API.
+//!
+//! The API is typed; the scheduler is not. Each typed part (a mapper with its format, a fold, a
+//! partitioner, a reducer) is compiled into a loop over a whole chunk or block, behind one `dyn` call.
+
+mod combine;
+pub mod config;
+mod context;
+mod counters;
+mod emitter;
+pub mod fold;
+mod hooks;
+mod job;
+mod keys;
+mod mapped;
+mod mapper;
+mod named;
+mod reducer;
+mod schedule;
+mod settings;
+
+pub use combine::Combined;
+pub use config::Config;
+pub use context::{Context, SplitInfo};
+pub use counters::{Counters, Summary};
+pub use emitter::Emitter;
+pub use fold::Fold;
+pub use hooks::{Cancel, Phase, Progress, Rejected};
+pub use job::{Job, PartNames};
+pub use mapped::{Mapped, Ready};
+pub use mapper::{Input, MapInput, Mapper};
+pub use named::{FileKind, Named, OutputFormat, TextOutput};
+pub use reducer::{Reducer, Values};
+pub use settings::{Settings, key};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A panic in a task fails its job, so nothing goes on to rely on what a poisoned lock guards.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,155 @@
+//! Running a job: claim the output, map, merge if need be, reduce, commit.
+
+mod ahead;
+mod collect;
+mod dealer;
+mod map;
+mod memory;
+mod merge;
+mod monitor;
+mod read;
+mod reduce;
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use spillfold_error::{Error, Result};
+use spillfold_memory::Budget;
+use spillfold_output::{Append, Output};
+use spillfold_run::Spills;
+use spillfold_split::Listing;
+use spillfold_storage::Storage;
+
+pub(crate) use collect::{Collector, WriteBlock};
+pub(crate) use map::AnyInputs;
+pub(crate) use monitor::panic_error;
+pub(crate) use read::{MapSide, Reader};
+
+use crate::combine::Combine;
+use crate::job::RejectHook;
+use crate::keys::Keys;
+use crate::mapped::Parts;
+use crate::reducer::Reduce;
+use crate::{Config, FileKind, PartNames, Phase, Settings, Summary};
+use monitor::Monitor;
+
+/// What all tasks of a running job share.
+pub(crate) struct Shared<'a> {
+    pub config: &'a Config,
+    pub settings: &'a Settings,
+    pub storage: &'a dyn Storage,
+    pub spills: Arc<Spills>,
+    pub budget: Budget,
+    pub task_memory: usize,
+    /// Guards the memory that is set aside for one worker at a time to handle large records.
+    pub large_records: Mutex<()>,
+    pub monitor: &'a Monitor<'a>,
+    pub on_rejected: Option<&'a RejectHook<'a>>,
+    pub output: &'a dyn Append,
+    pub main_kind: Arc<FileKind>,
+    pub main_is_text: bool,
+    pub part_names: PartNames,
+}
+
+/// How records get from mappers to reducers.
+pub(crate) struct Shuffle<'a> {
+    pub keys: Keys<'a>,
+    /// Whether values start with the tag of their piece.
+    pub tagged: bool,
+    pub combine: Option<&'a dyn Combine>,
+    /// The largest key and value together.
+    pub record_limit: usize,
+}
+
+pub(crate) fn run(parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary> {
+    let started = Instant::now();
+    let Parts {
+        mut job,
+        inputs,
+        write_unshuffled,
+        combine,
+        ordered,
+        default_partitioner,
+        partitioner,
+        grouping,
+        mistake,
+    } = parts;
+    mistake.map_or(Ok(()), Err)?;
+    let settings = job.settings()?;
+    let shuffles = settings.reduces > 0;
+
+    let destination = job.destination.take().ok_or_else(|| Error::Usage("the job has no output".into()))?;
+    let mut output = Output::create(job.storage.clone(), destination, settings.overwrite)?;
+    let staging = output.staging().map(Arc::downgrade);
+    let _cleanup =
+        job.cancel.on_abandon(move || staging.iter().filter_map(|s| s.upgrade()).for_each(|s| s.abandon()));
+    let listings = inputs.list(&job)?;
+    refuse_to_replace_input(&*job.storage, &output, &listings)?;
+
+    let header = std::mem::take(&mut job.header);
+    let text = || Arc::new(FileKind { header, codec: settings.codec, seal: None });
+    let main_kind = job.main_kind.clone().unwrap_or_else(text);
+    let (budget, _held) = memory::budget(&job, &settings, &listings, &mut output)?;
+    let monitor = Monitor::new(&job, &settings);
+    let shared = Shared {
+        config: &job.config,
+        settings: &settings,
+        storage: &*job.storage,
+        spills: job.spills(&settings),
+        budget,
+        task_memory: job.task_memory,
+        large_records: Mutex::new(()),
+        monitor: &monitor,
+        on_rejected: job.on_rejected.as_ref(),
+        output: &output,
+        main_kind,
+        main_is_text: job.main_kind.is_none(),
+        part_names: job.part_names,
+    };
+    let shuffle = Shuffle {
+        keys: Keys::new(settings.reduces, partitioner.unwrap_or(default_partitioner), grouping),
+        tagged: ordered && shuffles,
+        record_limit: memory::emitted_record_limit(&settings, combine.is_some()),
+        combine: combine.as_deref(),
+    };
+
+    // A file of a mapper's own shows where splits end, so then every split is a task.
+    let by_split = !shuffles || !job.names.is_empty();
+    let unshuffled = (!shuffles).then_some(&write_unshuffled);
+    let (runs, mut summary) = map::run(&shared, &shuffle, &*inputs, &listings, by_split, unshuffled)?;
+    if shuffles {
+        let (runs, share) = merge::until_readable(&shared, &shuffle, runs, &mut summary)?;
+        summary.merge(&reduce::run(&shared, &shuffle, reduce, &runs, share)?);
+    }
+
+    let spilled = &shared.spills.counts;
+    summary.spill_runs = spilled.runs.load(Relaxed);
+    summary.spill_bytes = spilled.bytes.load(Relaxed);
+    summary.spill_peak_bytes = spilled.peak.load(Relaxed);
+    if summary.counters.are_too_many() {
+        return Err(crate::counters::too_many());
+    }
+    monitor.begin(Phase::Commit, None);
+    monitor.check(u64::MAX)?;
+    drop(shared);
+    summary.bytes_written = output.commit()?;
+    summary.elapsed = started.elapsed();
+    Ok(summary)
+}
+
+fn refuse_to_replace_input(
+    storage: &dyn Storage,
+    output: &Output<'_>,
+    listings: &[Arc<Listing>],
+) -> Result<()> {
+    let replaced = output.staging().filter(|_| output.is_directory()).map(|staging| staging.destination());
+    let Some(replaced) = replaced.filter(|dir| storage.status(dir).is_ok()) else { return Ok(()) };
+    for file in listings.iter().flat_map(|listing| listing.files()).filter(|file| !file.is_stream()) {
+        if storage.resolve(&file.path).map_err(Error::io("read", &file.path))?.starts_with(replaced) {
+            let reason = format!("it holds the input {}; name another output", file.path.display());
+            return Err(Error::OutputRefused { path: replaced.into(), reason });
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,169 @@
+//! Running workers, and what they share: the first failure, and progress.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use spillfold_error::{Error, Result};
+use spillfold_memory::Bytes;
+use spillfold_record::Blocks;
+
+use crate::job::ProgressHook;
+use crate::{Cancel, Job, Phase, Progress, Settings, lock};
+
+const REPORT_EVERY: Duration = Duration::from_millis(100);
+
+pub(crate) struct Monitor<'a> {
+    cancel: Cancel,
+    callers_pool: Option<&'a ThreadPool>,
+    /// Made when a second worker is first needed, so that a tiny job starts no thread.
+    own_pool: OnceLock<Option<ThreadPool>>,
+    threads: usize,
+    /// The rank of the earliest failure, or `u64::MAX`. A record's rank is its place in the input.
+    failed_at: AtomicU64,
+    failure: Mutex<Option<Error>>,
+    hook: Option<ProgressHook<'a>>,
+    done: AtomicU64,
+    reported: Mutex<(Progress, Instant)>,
+}
+
+pub(crate) fn panic_error(payload: Box<dyn Any + Send>, during: String) -> Error {
+    let text =
+        payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+    Error::Panic { during, message: text.unwrap_or("no message").into() }
+}
+
+impl<'a> Monitor<'a> {
+    pub fn new(job: &Job<'a>, settings: &Settings) -> Self {
+        Self {
+            cancel: job.cancel.clone(),
+            callers_pool: job.pool,
+            own_pool: OnceLock::new(),
+            threads: super::memory::most_threads(settings),
+            failed_at: AtomicU64::new(u64::MAX),
+            failure: Mutex::new(None),
+            hook: job.on_progress.clone(),
+            done: AtomicU64::new(0),
+            reported: Mutex::new((Progress { phase: Phase::Map, done: 0, total: None }, Instant::now())),
+        }
+    }
+
+    pub fn cancel(&self) -> &Cancel {
+        &self.cancel
+    }
+
+    /// The most workers that may run at once.
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// Fails if work of this rank should stop. Work before a bad record goes on, so that the error
+    /// names the first one whatever the threads.
+    pub fn check(&self, rank: u64) -> Result<()> {
+        if self.cancel.is_cancelled() || self.failed_at.load(Relaxed) < rank {
+            Err(Error::Cancelled)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Records a failure, and returns the error with which its worker should stop.
+    pub fn fail(&self, rank: u64, error: Error) -> Error {
+        let rank = if matches!(error, Error::Cancelled) { u64::MAX - 1 } else { rank };
+        let mut failure = lock(&self.failure);
+        if rank < self.failed_at.fetch_min(rank, Relaxed) {
+            *failure = Some(error);
+        }
+        Error::Cancelled
+    }
+
+    /// Runs `work` as `count` workers, one of them on this thread. Workers must take their tasks from
+    /// a common queue, and never wait for one that has not started: a busy pool may start them late.
+    pub fn run_workers<T: Send>(
+        &self,
+        count: usize,
+        work: impl Fn(usize) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let results = Mutex::new(Vec::new());
+        // A task that waits for rayon lends its thread to the pool, which must not put a worker on top of it.
+        let busy = Mutex::new(Vec::new());
+        let worker = |number| {
+            let thread = std::thread::current().id();
+            if lock(&busy).contains(&thread) {
+                return;
+            }
+            lock(&busy).push(thread);
+            let outcome = catch_unwind(AssertUnwindSafe(|| work(number)));
+            match outcome.unwrap_or_else(|payload| {
+                Err(panic_error(payload, "in a fold, combiner or partitioner".into()))
+            }) {
+                Ok(result) => lock(&results).push(result),
+                Err(error) => drop(self.fail(0, error)),
+            }
+        };
+        match (count > 1).then(|| self.pool()).flatten() {
+            Some(pool) => pool.in_place_scope(|scope| {
+                (1..count).for_each(|number| scope.spawn(move |_| worker(number)));
+                worker(0);
+            }),
+            None => worker(0),
+        }
+        lock(&self.failure).take().map_or_else(|| Ok(std::mem::take(&mut *lock(&results))), Err)
+    }
+
+    /// If the system refuses threads, the job runs on one.
+    fn pool(&self) -> Option<&ThreadPool> {
+        let build = || {
+            ThreadPoolBuilder::new()
+                .num_threads(self.threads - 1)
+                .thread_name(|n| format!("spillfold-{n}"))
+                .build()
+        };
+        self.callers_pool.or_else(|| self.own_pool.get_or_init(|| build().ok()).as_ref())
+    }
+
+    pub fn begin(&self, phase: Phase, total: Option<u64>) {
+        let progress = Progress { phase, done: 0, total };
+        self.done.store(0, Relaxed);
+        *lock(&self.reported) = (progress, Instant::now());
+        self.hook.iter().for_each(|hook| hook(progress));
+    }
+
+    /// The bytes that this phase has been through.
+    pub fn done(&self) -> u64 {
+        self.done.load(Relaxed)
+    }
+
+    pub fn advance(&self, bytes: u64) {
+        let done = self.done.fetch_add(bytes, Relaxed) + bytes;
+        if let Some(hook) = &self.hook
+            && let Ok(mut reported) = self.reported.try_lock()
+            && reported.1.elapsed() >= REPORT_EVERY
+        {
+            reported.1 = Instant::now();
+            hook(Progress { done, ..reported.0 });
+        }
+    }
+}
+
+/// Blocks that stop when the job does, and may count as its progress.
+pub(crate) struct Watched<'a, B> {
+    pub source: B,
+    pub monitor: &'a Monitor<'a>,
+    pub is_progress: bool,
+}
+
+impl<B: Blocks> Blocks for Watched<'_, B> {
+    fn fill(&mut self, out: &mut Bytes) -> Result<bool> {
+        self.monitor.check(if self.is_progress { u64::MAX } else { 1 })?;
+        let before = out.len();
+        let more = self.source.fill(out)?;
+        if self.is_progress {
+            self.monitor.advance((out.len() - before) as u64);
+        }
+        Ok(more)
+    }
+}

@@ -1,0 +1,85 @@
+//! The reduce phase: workers take key ranges, merge each, and hand its groups to reducers.
+
+use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use spillfold_error::Result;
+use spillfold_output::Sequencer;
+use spillfold_record::Blocks;
+use spillfold_run::{KeyRange, Run};
+use spillfold_shuffle::Cuts;
+
+use super::memory::ReduceShare;
+use super::{Shared, Shuffle, ahead, merge};
+use crate::reducer::{Groups, Reduce};
+use crate::{Context, Phase, Summary};
+
+/// Partitions are dealt in about this many lots for each thread, as each lot must find its place in every run.
+const LOTS_PER_THREAD: usize = 16;
+
+pub(super) fn run(
+    job: &Shared<'_>,
+    shuffle: &Shuffle<'_>,
+    reduce: &dyn Reduce,
+    runs: &[Run],
+    share: ReduceShare,
+) -> Result<Summary> {
+    job.monitor.begin(Phase::Reduce, Some(runs.iter().map(|run| run.bytes).sum()));
+    let keys = &shuffle.keys;
+    let fine = Cuts::new(runs, share.threads);
+    // A reducer with state needs its partition whole. Many small partitions are best dealt that way too.
+    let lots = (keys.partitions as usize).min(share.threads * LOTS_PER_THREAD);
+    let by_partition = !reduce.has_independent_keys() || lots > fine.count();
+    let starts: Vec<Vec<u8>> =
+        (1..lots).map(|lot| keys.start_of((lot * keys.partitions as usize / lots) as u32)).collect();
+    let coarse = Cuts::at(starts.iter().map(Vec::as_slice));
+    let cuts = if by_partition { &coarse } else { &fine };
+
+    let workers = share.threads.min(cuts.count());
+    let helpers = if by_partition { share.threads / workers - 1 } else { 0 };
+    let sequencer = Sequencer::new(job.output, job.spills.clone(), 2 * workers, share.spool);
+    let in_turns = !by_partition || !job.output.is_directory();
+    let next = AtomicUsize::new(0);
+    let open = |range| merge::open(job, shuffle, runs, range, true, true);
+
+    let summaries = job.monitor.run_workers(workers, |_| {
+        let mut context = Context::new(job, false, share.spool);
+        while let Some(index) = Some(next.fetch_add(1, Relaxed)).filter(|index| *index < cuts.count()) {
+            let range = cuts.range(index);
+            context.piece = in_turns.then(|| sequencer.begin(index)).transpose()?;
+            let mut reduce_range = |source: &mut dyn Blocks| {
+                let mut groups = Groups::new(shuffle);
+                partitions_in(shuffle, range).try_for_each(|partition| {
+                    context.begin_task(Some(partition));
+                    reduce.run(&mut groups, source, partition, &mut context)?;
+                    context.end_task(true)
+                })
+            };
+            match fine.within(range) {
+                parts if helpers > 0 && parts.len() > 1 => {
+                    ahead::merge(&parts, helpers, share.spool, &open, &mut reduce_range)?
+                }
+                _ => reduce_range(&mut open(range))?,
+            }
+            if let Some(piece) = context.piece.take() {
+                piece.finish()?;
+                let unwritten = sequencer.turn().min(cuts.count() - 1);
+                runs.iter().for_each(|run| run.release_below(cuts.range(unwritten).start));
+            }
+        }
+        Ok(std::mem::take(&mut context.summary))
+    })?;
+    Ok(summaries.iter().fold(Summary::default(), |mut total, summary| {
+        total.merge(summary);
+        total
+    }))
+}
+
+/// The partitions that have a part of their keys in `range`, whether or not any such key occurs.
+fn partitions_in(shuffle: &Shuffle<'_>, range: KeyRange<'_>) -> RangeInclusive<u32> {
+    let keys = &shuffle.keys;
+    let last = range
+        .end
+        .map_or(keys.partitions - 1, |end| keys.partition_of(end) - u32::from(end.len() == keys.prefix_len));
+    keys.partition_of(range.start)..=last
+}

@@ -1,0 +1,143 @@
+//! The configuration that the engine itself reads.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+
+use spillfold_codec::Codec;
+use spillfold_error::{RECORD_SHARE, Result, Size};
+use spillfold_memory::system;
+use spillfold_run::Compression;
+use spillfold_shuffle::MOST_SOURCES;
+use spillfold_split::{Limits, Subdirectories};
+
+use crate::Config;
+
+/// The names of the engine's settings.
+pub mod key {
+    /// The memory budget, from 16 MiB. Default: a quarter of what the process may use.
+    pub const MEMORY: &str = "spillfold.memory";
+    /// The most threads. Default: the cores that the process may use.
+    pub const THREADS: &str = "spillfold.threads";
+    /// Where runs spill. Default: `TMPDIR`, else `/var/tmp`.
+    pub const TEMP_DIR: &str = "spillfold.temp.dir";
+    /// The size of a split. Default: 32 MiB.
+    pub const SPLIT_SIZE: &str = "spillfold.split.size";
+    /// Spill after this many bytes even if there is room. For tests.
+    pub const BUFFER_SIZE: &str = "spillfold.buffer.size";
+    /// The most runs in one merge, from 2. Default: as many as memory allows.
+    pub const FAN_IN: &str = "spillfold.merge.fan.in";
+    /// `auto`, `lz4` or `none`.
+    pub const SPILL_COMPRESSION: &str = "spillfold.spill.compression";
+    /// Whether to replace an output directory that holds an earlier result.
+    pub const OVERWRITE: &str = "spillfold.output.overwrite";
+    /// Whether part files are created only when they get a record.
+    pub const LAZY_OUTPUT: &str = "spillfold.output.lazy";
+    /// The number of partitions, or 0 for a job without a shuffle. Default: 1.
+    pub const REDUCES: &str = "mapreduce.job.reduces";
+    /// What text output puts between key and value. Default: a tab.
+    pub const SEPARATOR: &str = "mapreduce.output.textoutputformat.separator";
+    /// The stem of part files. Default: `part`.
+    pub const BASENAME: &str = "mapreduce.output.basename";
+    /// Whether the files of an output directory are compressed.
+    pub const COMPRESS: &str = "mapreduce.output.fileoutputformat.compress";
+    /// Their codec: a name such as `gzip`, or Hadoop's class.
+    pub const CODEC: &str = "mapreduce.output.fileoutputformat.compress.codec";
+}
+
+const LEAST_MEMORY: usize = 16 << 20;
+/// Lengths in a block have 32 bits, and an emitted record may be twice this.
+const LARGEST_RECORD: usize = 512 << 20;
+const USUAL_SPLIT: u64 = 32 << 20;
+
+/// The engine's settings, read from a [`Config`] and checked.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each field is documented in `key`")]
+pub struct Settings {
+    pub memory: usize,
+    pub threads: usize,
+    pub temp_dir: PathBuf,
+    pub split_size: u64,
+    pub buffer_size: usize,
+    pub fan_in: usize,
+    pub spill_compression: Compression,
+    pub overwrite: bool,
+    pub lazy_output: bool,
+    pub reduces: u32,
+    pub separator: String,
+    pub basename: String,
+    pub codec: Option<Codec>,
+    pub subdirectories: Subdirectories,
+}
+
+impl Settings {
+    /// Reads and checks the settings.
+    pub fn new(config: &Config) -> Result<Self> {
+        let at_least = |key: &str, value: Option<u64>, least: u64, shown: &str| match value {
+            Some(value) if value < least => Err(config.refuse(key, format!("it must be at least {shown}"))),
+            _ => Ok(value),
+        };
+        let size = |key, least| {
+            at_least(key, config.get::<Size>(key)?.map(|size| size.0), least, &Size(least).to_string())
+        };
+        let count = |key, least| at_least(key, config.get(key)?, least, &least.to_string());
+        let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
+        let temp_dir =
+            || std::env::var_os("TMPDIR").filter(|dir| !dir.is_empty()).unwrap_or("/var/tmp".into()).into();
+        let hadoop_split = || -> Result<u64> {
+            let block = config.get_or("fs.local.block.size", Size(USUAL_SPLIT))?.0;
+            let most = config.get_or("mapreduce.input.fileinputformat.split.maxsize", Size(u64::MAX))?.0;
+            Ok(block
+                .min(most)
+                .max(config.get_or("mapreduce.input.fileinputformat.split.minsize", Size(1))?.0)
+                .max(1))
+        };
+        let skips = config
+            .get_or("mapreduce.input.fileinputformat.input.dir.nonrecursive.ignore.subdirs", false)?
+            && !config.get_or("mapreduce.input.fileinputformat.input.dir.recursive", false)?;
+        let basename = config.text(key::BASENAME, "part")?;
+        crate::named::check_path(&basename).map_err(|problem| config.refuse(key::BASENAME, problem))?;
+        Ok(Self {
+            memory: size(key::MEMORY, LEAST_MEMORY as u64)?
+                .map_or_else(|| (system::usable() / 4).max(LEAST_MEMORY), |bytes| bytes as usize),
+            threads: count(key::THREADS, 1)?.map_or_else(cores, |threads| threads as usize),
+            temp_dir: config.get(key::TEMP_DIR)?.unwrap_or_else(temp_dir),
+            split_size: size(key::SPLIT_SIZE, 1)?.map_or_else(hadoop_split, Ok)?,
+            buffer_size: size(key::BUFFER_SIZE, 1)?.map_or(usize::MAX, |bytes| bytes as usize),
+            fan_in: count(key::FAN_IN, 2)?.map_or(MOST_SOURCES, |runs| (runs as usize).min(MOST_SOURCES)),
+            spill_compression: config.get_or(key::SPILL_COMPRESSION, Compression::Auto)?,
+            overwrite: config.get_or(key::OVERWRITE, false)?,
+            lazy_output: config.get_or(key::LAZY_OUTPUT, false)?,
+            reduces: config.get_or(key::REDUCES, 1)?,
+            separator: config.text(key::SEPARATOR, "\t")?,
+            basename,
+            codec: output_codec(config)?,
+            subdirectories: if skips { Subdirectories::Skip } else { Subdirectories::Read },
+        })
+    }
+
+    /// The largest record that may be read.
+    pub fn record_limit(&self) -> usize {
+        (self.memory / RECORD_SHARE).min(LARGEST_RECORD)
+    }
+
+    /// The size of reads and writes. A record up to this size needs no memory beyond its worker's own.
+    pub fn io_size(&self) -> usize {
+        (self.memory / 256).clamp(64 << 10, 256 << 10)
+    }
+
+    pub(crate) fn limits(&self, decoder: usize) -> Limits {
+        let chunk = self.split_size.min(self.io_size() as u64) as usize;
+        Limits { chunk, small_record: self.io_size(), record: self.record_limit(), decoder }
+    }
+}
+
+pub(crate) fn output_codec(config: &Config) -> Result<Option<Codec>> {
+    if !config.get_or(key::COMPRESS, false)? {
+        return Ok(None);
+    }
+    let name = config.text(key::CODEC, "org.apache.hadoop.io.compress.DefaultCodec")?;
+    Codec::named(name.trim())
+        .map(Some)
+        .ok_or_else(|| config.refuse(key::CODEC, "choose gzip, zstd, bzip2, xz, lz4, snappy or deflate"))
+}

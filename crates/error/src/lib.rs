@@ -1,0 +1,182 @@
+//! The ways a job can fail. Every message names the place, the cause and the way out.
+
+mod size;
+
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+pub use size::Size;
+
+/// The result of anything that the engine does.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Any error of the caller's. It comes back whole from [`Error::downcast_ref`].
+pub type TaskError = Box<dyn std::error::Error + Send + Sync>;
+
+/// What mappers and reducers return. `?` works on any error, and `Err("text".into())` makes one.
+pub type TaskResult<T = ()> = Result<T, TaskError>;
+
+/// A record may take up this share of the memory budget.
+pub const RECORD_SHARE: usize = 32;
+
+/// Why a job failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message shows what its fields are")]
+pub enum Error {
+    /// The job was asked for something that makes no sense, before it read any record.
+    #[error("{0}")]
+    Usage(String),
+    /// A configuration value cannot be used.
+    #[error("{key} is {value:?}: {problem}")]
+    Setting { key: String, value: String, problem: String },
+    /// An input path or pattern names nothing.
+    #[error("input {} does not exist and matches no file; check the path", .0.display())]
+    InputMissing(PathBuf),
+    /// An input was written to while the job read it.
+    #[error("{} changed while it was read; run the job again when nothing writes to it", .0.display())]
+    InputChanged(PathBuf),
+    /// An input as a whole cannot be read in its format.
+    #[error("{}: {cause}", .path.display())]
+    BadInput { path: PathBuf, cause: String },
+    /// A record cannot be used.
+    #[error("{place}: {cause}")]
+    BadRecord { place: Place, cause: String },
+    /// A record is past the limit that the memory budget sets.
+    #[error(
+        "{}a record is larger than the limit of {}, which is 1/{RECORD_SHARE} of the memory; {hint}\
+         raise --memory (spillfold.memory) to {} or more",
+        Located(.place), Size(*.limit as u64), Size(.size.next_power_of_two() as u64 * RECORD_SHARE as u64)
+    )]
+    RecordTooLarge { place: Option<Place>, size: usize, limit: usize, hint: &'static str },
+    /// The memory budget cannot hold something that the job cannot do without.
+    #[error(
+        "not enough memory for {purpose}, which takes {}; raise --memory (spillfold.memory) to {} or more",
+        Size(*.needed as u64), Size((*.enough as u64).next_power_of_two())
+    )]
+    Memory { purpose: String, needed: usize, enough: usize },
+    /// The output directory is there already.
+    #[error(
+        "output {} already exists; remove it, name another, or replace it with --overwrite \
+         (spillfold.output.overwrite=true)", .0.display()
+    )]
+    OutputExists(PathBuf),
+    /// Another job is writing the same output.
+    #[error("another job is writing {}; wait for it to end or name another output", .0.display())]
+    OutputBusy(PathBuf),
+    /// The output cannot be written there without harm.
+    #[error("will not write {}: {reason}", .path.display())]
+    OutputRefused { path: PathBuf, reason: String },
+    /// The storage failed.
+    #[error("cannot {action} {}: {source}{}", .path.display(), remedy(.action, .source))]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
+    /// Spilled data did not come back as it was written.
+    #[error(
+        "a temporary file in {} is damaged at byte {offset}; check that disk, or choose another with \
+         --temp-dir (spillfold.temp.dir)", .dir.display()
+    )]
+    DamagedRun { dir: PathBuf, offset: u64 },
+    /// A key or value type cannot be carried through the shuffle.
+    #[error("cannot carry a {type_name} between tasks: {cause}")]
+    Encoding { type_name: &'static str, cause: String },
+    /// The caller's code returned an error.
+    #[error("{during}: {source}")]
+    Task { during: String, source: TaskError },
+    /// The caller's code panicked.
+    #[error("{during}: panicked: {message}")]
+    Panic { during: String, message: String },
+    /// The job was cancelled.
+    #[error("the job was cancelled")]
+    Cancelled,
+}
+
+impl Error {
+    /// Makes the argument of `map_err` for a failed `action` ("read", "create") on `path`.
+    pub fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        // Adapters for `Read` and `Write` wrap our own errors, which already say more.
+        move |source| {
+            source.downcast().unwrap_or_else(|source| Self::Io { action, path: path.into(), source })
+        }
+    }
+
+    /// Wraps what a task returned, unless it only passed on one of the engine's errors.
+    pub fn from_task(source: TaskError, during: impl FnOnce() -> String) -> Self {
+        source.downcast().map_or_else(|source| Self::Task { during: during(), source }, |own| *own)
+    }
+
+    /// The error that a mapper or reducer returned, if it is an `E`.
+    pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        match self {
+            Self::Task { source, .. } => source.downcast_ref(),
+            _ => None,
+        }
+    }
+
+    /// Whether the reader of the output went away, as `head` does.
+    pub fn is_closed_pipe(&self) -> bool {
+        matches!(self, Self::Io { source, .. } if source.kind() == io::ErrorKind::BrokenPipe)
+    }
+
+    /// The status with which a program ends: 2 for wrong usage, 1 for a failed job.
+    pub fn exit_status(&self) -> u8 {
+        if matches!(self, Self::Usage(_) | Self::Setting { .. }) { 2 } else { 1 }
+    }
+}
+
+/// The action of errors on spill files, which have no name of their own.
+pub const USE_TEMPORARY_FILE: &str = "use a temporary file in";
+
+fn remedy(action: &str, error: &io::Error) -> &'static str {
+    use io::ErrorKind::{FileTooLarge, PermissionDenied, QuotaExceeded, StorageFull, UnexpectedEof};
+    match error.kind() {
+        _ if action == USE_TEMPORARY_FILE => {
+            "; make room there, or choose another directory with --temp-dir (spillfold.temp.dir)"
+        }
+        StorageFull | QuotaExceeded | FileTooLarge => "; make room there or write elsewhere",
+        PermissionDenied => "; check its permissions",
+        UnexpectedEof => "; the file is cut short, so fetch or write it again",
+        _ => "",
+    }
+}
+
+/// Where a record starts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// The input.
+    pub path: PathBuf,
+    /// Bytes before the record, after decompression.
+    pub offset: u64,
+    /// The line, from 1, in formats that count lines.
+    pub line: Option<u64>,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            Some(line) => write!(f, "{}, line {line}", self.path.display()),
+            None => write!(f, "{}, byte {}", self.path.display(), self.offset),
+        }
+    }
+}
+
+struct Located<'a>(&'a Option<Place>);
+
+impl fmt::Display for Located<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.as_ref().map_or(Ok(()), |place| write!(f, "{place}: "))
+    }
+}
+
+/// A mapper's verdict that its record is unusable, given before it emits anything for that record.
+///
+/// The job stops with the record's place, or goes on if it has somewhere to put rejects.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadRecord(pub String);
+
+/// Quotes a user's bytes for a message: control characters escaped, and long text cut short.
+pub fn quoted(bytes: &[u8]) -> String {
+    const SHOWN: usize = 80;
+    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(SHOWN)]);
+    format!("{text:?}{}", if bytes.len() > SHOWN { "..." } else { "" })
+}

@@ -1,0 +1,248 @@
+//! The files of a result, of which only a few are open at once.
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use spillfold_codec::{Codec, MEMBER_SIZE};
+use spillfold_error::{Error, Result};
+use spillfold_storage::{Kind, Storage};
+
+use crate::staging::{create_dirs, status_if_any};
+use crate::{Destination, Staging};
+
+/// How many files stay open between writes.
+const MOST_IDLE_FILES: usize = 8;
+
+/// A file of the result. A destination that is a single file or writer has only one, whatever its name.
+#[derive(Clone, Copy, Debug)]
+pub struct FileSpec<'a> {
+    /// Its path inside the output directory.
+    pub name: &'a str,
+    /// What it starts with.
+    pub header: &'a [u8],
+    /// How it is compressed.
+    pub codec: Option<Codec>,
+}
+
+/// The side of an [`Output`] that tasks see.
+pub trait Append: Sync {
+    /// Whether the result can have several files.
+    fn is_directory(&self) -> bool;
+
+    /// The claim on the destination, unless it is written to directly.
+    fn staging(&self) -> Option<&Arc<Staging>>;
+
+    /// Appends to a file, creating it if this is the first time.
+    fn append(&self, spec: FileSpec<'_>, bytes: &[u8]) -> Result<()>;
+}
+
+/// A result that is being written. Different files may be written at once, but each by one task at a time.
+pub struct Output<'a> {
+    storage: Arc<dyn Storage>,
+    /// The destination, for messages.
+    shown: PathBuf,
+    is_directory: bool,
+    /// How many members are compressed at once.
+    width: usize,
+    /// Open files that nobody is writing to, the longest idle first. It is dropped before the staging.
+    idle: Mutex<VecDeque<OpenFile<'a>>>,
+    /// One writer compresses at a time, on all threads, which bounds the memory of compression.
+    compressing: Mutex<()>,
+    staging: Option<Arc<Staging>>,
+    written: AtomicU64,
+}
+
+struct OpenFile<'a> {
+    name: String,
+    writer: Box<dyn Write + Send + 'a>,
+    codec: Option<Codec>,
+    /// Whether the header has been taken, and whether any byte has been stored.
+    begun: bool,
+    stored: bool,
+    /// Bytes that wait to be compressed.
+    plain: Vec<u8>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Whether `path` stands for something that is already open, which a rename would not reach.
+fn is_descriptor(path: &Path) -> bool {
+    ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|special| path.starts_with(special))
+}
+
+impl<'a> Output<'a> {
+    /// Claims the destination. Only with `overwrite` may it replace a directory.
+    pub fn create(storage: Arc<dyn Storage>, destination: Destination<'a>, overwrite: bool) -> Result<Self> {
+        let claim = |path, kind| Staging::claim(storage.clone(), path, kind, overwrite).map(Arc::new);
+        let (shown, staging, writer) = match destination {
+            Destination::Writer(writer, name) => (name.into(), None, Some(writer)),
+            Destination::Directory(ref path) => (path.clone(), Some(claim(path, Kind::Directory)?), None),
+            Destination::File(ref path) => {
+                let found = status_if_any(&*storage, path).map_err(Error::io("create", path))?;
+                let direct = is_descriptor(path) || found.is_some_and(|found| found.kind == Kind::Stream);
+                let staging = if direct { None } else { Some(claim(path, Kind::File)?) };
+                let target = staging.as_ref().map_or(path.clone(), |staging| staging.path());
+                let writer: Box<dyn Write + Send> =
+                    storage.append(&target).map_err(Error::io("create", path))?.0;
+                (path.clone(), staging, Some(writer))
+            }
+        };
+        let codec = Codec::of(&shown);
+        let only = writer.map(|writer| OpenFile {
+            name: String::new(),
+            writer,
+            codec,
+            begun: false,
+            stored: false,
+            plain: Vec::new(),
+        });
+        let (is_directory, idle) = (only.is_none(), Mutex::new(only.into_iter().collect()));
+        Ok(Self {
+            storage,
+            shown,
+            is_directory,
+            width: 1,
+            idle,
+            compressing: Mutex::new(()),
+            staging,
+            written: 0.into(),
+        })
+    }
+
+    /// How a destination that is a single file is compressed.
+    pub fn own_codec(&self) -> Option<Codec> {
+        Codec::of(&self.shown).filter(|_| !self.is_directory)
+    }
+
+    /// Compresses on up to `threads` threads, as far as `memory` allows. Returns the memory that this takes.
+    pub fn allow_compression(&mut self, codec: Codec, threads: usize, memory: usize) -> usize {
+        // A member waits, is compressed and is written; in a directory, idle files hold as much again.
+        let each = codec.encoder_memory() + MEMBER_SIZE * if self.is_directory { 5 } else { 3 };
+        self.width = (memory / each).clamp(1, threads);
+        self.width * each
+    }
+
+    /// The bytes stored so far.
+    pub fn bytes_written(&self) -> u64 {
+        self.written.load(Relaxed)
+    }
+
+    fn open(&self, spec: FileSpec<'_>) -> io::Result<OpenFile<'a>> {
+        let staging = self.staging.as_ref().filter(|_| self.is_directory);
+        let path = staging.ok_or_else(|| io::Error::other("an earlier write failed"))?.path().join(spec.name);
+        if let Some(parent) = path.parent().filter(|_| spec.name.contains('/')) {
+            create_dirs(&*self.storage, parent, false)?;
+        }
+        let (writer, len) = self.storage.append(&path)?;
+        Ok(OpenFile {
+            name: spec.name.into(),
+            writer,
+            codec: spec.codec,
+            begun: len > 0,
+            stored: len > 0,
+            plain: Vec::new(),
+        })
+    }
+
+    fn write(&self, file: &mut OpenFile<'_>, mut bytes: &[u8]) -> io::Result<()> {
+        let Some(codec) = file.codec else { return self.store(file, bytes) };
+        let full = self.width * MEMBER_SIZE;
+        while !bytes.is_empty() {
+            let (now, later) = bytes.split_at(bytes.len().min(full - file.plain.len()));
+            if file.plain.len() + now.len() > MEMBER_SIZE / 4 {
+                file.plain.reserve_exact(full - file.plain.len());
+            }
+            file.plain.extend_from_slice(now);
+            bytes = later;
+            if file.plain.len() == full {
+                self.compress(file, codec)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores the waiting bytes as members of a fixed size, so that threads change nothing in the file.
+    fn compress(&self, file: &mut OpenFile<'_>, codec: Codec) -> io::Result<()> {
+        let member = |plain: &[u8]| {
+            let mut packed = Vec::with_capacity(plain.len() + plain.len() / 64 + 1024);
+            codec.compress(plain, &mut packed).map(|()| packed)
+        };
+        let (first, rest) = file.plain.split_at(file.plain.len().min(MEMBER_SIZE));
+        let members: io::Result<Vec<Vec<u8>>> = std::thread::scope(|scope| {
+            let others: Vec<_> =
+                rest.chunks(MEMBER_SIZE).map(|plain| scope.spawn(move || member(plain))).collect();
+            let others = others.into_iter().map(|thread| thread.join().expect("encoders do not panic"));
+            [member(first)].into_iter().chain(others).collect()
+        });
+        file.plain.clear();
+        members?.iter().try_for_each(|packed| self.store(file, packed))
+    }
+
+    fn store(&self, file: &mut OpenFile<'_>, bytes: &[u8]) -> io::Result<()> {
+        file.stored |= !bytes.is_empty();
+        self.written.fetch_add(bytes.len() as u64, Relaxed);
+        file.writer.write_all(bytes)
+    }
+
+    fn close(&self, mut file: OpenFile<'_>) -> Result<()> {
+        // Even nothing needs a member: an empty file is not a valid compressed one.
+        let last = file.codec.filter(|_| !file.plain.is_empty() || !file.stored);
+        let compressed = last.map_or(Ok(()), |codec| self.compress(&mut file, codec));
+        compressed.and_then(|()| file.writer.flush()).map_err(self.failure(&file.name))
+    }
+
+    fn failure(&self, name: &str) -> impl FnOnce(io::Error) -> Error {
+        move |error| {
+            Error::io("write", &if name.is_empty() { self.shown.clone() } else { self.shown.join(name) })(
+                error,
+            )
+        }
+    }
+
+    /// Completes every file and publishes the result. Returns the bytes stored.
+    pub fn commit(self) -> Result<u64> {
+        let files = std::mem::take(&mut *lock(&self.idle));
+        files.into_iter().try_for_each(|file| self.close(file))?;
+        self.staging.as_ref().map_or(Ok(()), |staging| staging.publish())?;
+        Ok(self.bytes_written())
+    }
+}
+
+impl Append for Output<'_> {
+    fn is_directory(&self) -> bool {
+        self.is_directory
+    }
+
+    fn staging(&self) -> Option<&Arc<Staging>> {
+        self.staging.as_ref()
+    }
+
+    fn append(&self, spec: FileSpec<'_>, bytes: &[u8]) -> Result<()> {
+        let name = if self.is_directory { spec.name } else { "" };
+        let _turn = spec.codec.filter(|_| self.is_directory).map(|_| lock(&self.compressing));
+        let mut idle = lock(&self.idle);
+        let found = idle.iter().rposition(|file| file.name == name).and_then(|index| idle.remove(index));
+        drop(idle);
+        let mut file = found.map_or_else(|| self.open(spec), Ok).map_err(self.failure(name))?;
+        let header = if std::mem::replace(&mut file.begun, true) { &[] } else { spec.header };
+        self.write(&mut file, header)
+            .and_then(|()| self.write(&mut file, bytes))
+            .map_err(self.failure(name))?;
+
+        // Files are closed under the lock, so that nobody opens one again before it is complete.
+        let mut idle = lock(&self.idle);
+        idle.push_back(file);
+        let waiting =
+            |idle: &VecDeque<OpenFile>| idle.iter().map(|file| file.plain.capacity()).sum::<usize>();
+        while idle.len() > MOST_IDLE_FILES || idle.len() > 1 && waiting(&idle) > 2 * self.width * MEMBER_SIZE
+        {
+            self.close(idle.pop_front().expect("there are several"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,15 @@
+//! Stage 4: writing results.
+//!
+//! Tasks append bytes to named files of an [`Output`], through a [`Sequencer`] where several tasks
+//! share a file. Nothing is visible until [`Output::commit`] publishes it all with one rename, and
+//! dropping an `Output` abandons it.
+
+mod destination;
+mod files;
+mod sequencer;
+mod staging;
+
+pub use destination::Destination;
+pub use files::{Append, FileSpec, Output};
+pub use sequencer::{Piece, Sequencer};
+pub use staging::Staging;

@@ -1,0 +1,200 @@
+//! All or nothing: a result is built beside its destination and renamed into place.
+//!
+//! ```text
+//! .NAME.spillfold/      locked by its job, so a second job is refused and a dead job's is known
+//!     new               the file or directory being written
+//!     old               the earlier result, between the two steps of a replacement without exchange
+//! ```
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use spillfold_error::{Error, Result};
+use spillfold_storage::{Kind, Rename, Status, Storage};
+
+/// The empty file that marks a directory as a whole result.
+const SUCCESS: &str = "_SUCCESS";
+
+/// The most of a destination's name that fits in the staging directory's.
+const LONGEST_NAME: usize = 200;
+
+/// A job's claim on a destination. Dropping it removes whatever was not published.
+pub struct Staging {
+    storage: Arc<dyn Storage>,
+    /// The destination as the user named it, and with its links followed.
+    shown: PathBuf,
+    destination: PathBuf,
+    kind: Kind,
+    overwrite: bool,
+    dir: PathBuf,
+    /// Held while publishing or cleaning up, and empty afterwards.
+    claim: Mutex<Option<Box<dyn Send + Sync>>>,
+}
+
+pub(crate) fn status_if_any(storage: &dyn Storage, path: &Path) -> io::Result<Option<Status>> {
+    match storage.status(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        status => status.map(Some),
+    }
+}
+
+/// Creates `dir` and any missing parents, durably if asked.
+pub(crate) fn create_dirs(storage: &dyn Storage, dir: &Path, durably: bool) -> io::Result<()> {
+    let Some(parent) = dir.parent().filter(|_| storage.status(dir).is_err()) else { return Ok(()) };
+    create_dirs(storage, parent, durably)?;
+    match storage.create_dir(dir) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+        _ if durably => storage.sync(parent),
+        _ => Ok(()),
+    }
+}
+
+impl Staging {
+    /// Claims `path` for a file or a directory, after clearing away what a dead job left.
+    pub(crate) fn claim(storage: Arc<dyn Storage>, path: &Path, kind: Kind, overwrite: bool) -> Result<Self> {
+        let failure = || Error::io("create", path);
+        let destination = storage.resolve(path).map_err(failure())?;
+        let (Some(parent), Some(name)) = (destination.parent(), destination.file_name()) else {
+            return Err(Error::OutputRefused { path: path.into(), reason: "name a path below it".into() });
+        };
+        let mut name = name.as_bytes().to_vec();
+        if name.len() > LONGEST_NAME {
+            name = format!("{:08x}", crc32fast::hash(&name)).into();
+        }
+        let dir = parent.join(OsString::from_vec([b".", &name[..], b".spillfold"].concat()));
+        if kind == Kind::Directory {
+            create_dirs(&*storage, parent, true).map_err(failure())?;
+        }
+        let claim = storage.claim_dir(&dir).map_err(|error| match error.kind() {
+            ErrorKind::WouldBlock => Error::OutputBusy(path.into()),
+            _ => failure()(error),
+        })?;
+        let claim = Mutex::new(Some(claim));
+        let staging = Self { storage, shown: path.into(), destination, kind, overwrite, dir, claim };
+        staging.recover().map_err(failure())?;
+        staging.replaces()?;
+        if kind == Kind::Directory {
+            staging.storage.create_dir(&staging.path()).map_err(failure())?;
+        }
+        Ok(staging)
+    }
+
+    /// Where the result is built.
+    pub fn path(&self) -> PathBuf {
+        self.dir.join("new")
+    }
+
+    /// Where the result will be.
+    pub fn destination(&self) -> &Path {
+        &self.destination
+    }
+
+    /// Puts back an earlier result that a replacement had moved aside, and empties the directory.
+    fn recover(&self) -> io::Result<()> {
+        let (storage, old) = (&*self.storage, self.dir.join("old"));
+        if status_if_any(storage, &old)?.is_some() && status_if_any(storage, &self.destination)?.is_none() {
+            storage.rename(&old, &self.destination, Rename::Replace)?;
+        }
+        // What is removed may be a result, which must not come back in part after a power cut.
+        if status_if_any(storage, &old)?.or(status_if_any(storage, &self.path())?).is_some() {
+            self.sync_parent()?;
+        }
+        storage.remove(&old)?;
+        storage.remove(&self.path())
+    }
+
+    fn sync_parent(&self) -> io::Result<()> {
+        self.storage.sync(self.destination.parent().expect("checked by claim"))
+    }
+
+    /// Whether something is at the destination, or an error if it may not be replaced.
+    fn replaces(&self) -> Result<bool> {
+        let failure = || Error::io("replace", &self.shown);
+        let refuse =
+            |reason: &str| Err(Error::OutputRefused { path: self.shown.clone(), reason: reason.into() });
+        let Some(found) = status_if_any(&*self.storage, &self.destination).map_err(failure())? else {
+            return Ok(false);
+        };
+        match (self.kind, found.kind) {
+            (Kind::File, Kind::File) => Ok(true),
+            (Kind::File, _) => refuse("it is a directory; name a file"),
+            _ if !self.overwrite => Err(Error::OutputExists(self.shown.clone())),
+            (_, Kind::Directory) => {
+                let (mut empty, mut finished) = (true, false);
+                let mut note =
+                    |name: &std::ffi::OsStr| (empty, finished) = (false, finished || name == SUCCESS);
+                self.storage.list(&self.destination, &mut note).map_err(failure())?;
+                if empty || finished {
+                    return Ok(true);
+                }
+                refuse(
+                    "it has no _SUCCESS, so it may not be a job's output; remove it yourself or name another",
+                )
+            }
+            _ => refuse("it is not a directory; remove it yourself or name another"),
+        }
+    }
+
+    /// Makes the result durable, then visible.
+    pub(crate) fn publish(&self) -> Result<()> {
+        let (storage, new, failure) = (&*self.storage, self.path(), || Error::io("write", &self.shown));
+        if self.kind == Kind::Directory {
+            storage.append(&new.join(SUCCESS)).and_then(|(mut file, _)| file.flush()).map_err(failure())?;
+        }
+        storage.sync_tree(&new).map_err(failure())?;
+        let claim = self.claim.lock().unwrap_or_else(PoisonError::into_inner);
+        if claim.is_none() {
+            return Err(Error::Cancelled);
+        }
+        let replaces = self.replaces()?;
+        if replaces {
+            storage.copy_permissions(&self.destination, &new).map_err(failure())?;
+        }
+        let how = match self.kind {
+            Kind::File => Rename::Replace,
+            _ if replaces => Rename::Exchange,
+            _ => Rename::NoReplace,
+        };
+        match storage.rename(&new, &self.destination, how) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => self.publish_in_two_steps(replaces),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                return Err(Error::OutputExists(self.shown.clone()));
+            }
+            renamed => renamed,
+        }
+        .and_then(|()| self.sync_parent())
+        .map_err(failure())
+    }
+
+    /// A plain rename replaces no directory that holds anything, so nothing can be lost to a race.
+    fn publish_in_two_steps(&self, replaces: bool) -> io::Result<()> {
+        if replaces {
+            // The place where the next job would look for the earlier result must outlast a power cut.
+            self.sync_parent()?;
+            self.storage.rename(&self.destination, &self.dir.join("old"), Rename::Replace)?;
+            self.storage.sync(&self.dir)?;
+        }
+        self.storage.rename(&self.path(), &self.destination, Rename::Replace)
+    }
+
+    /// Removes what has not been published, and gives up the claim. Any thread may call it at any time.
+    pub fn abandon(&self) {
+        let mut claim = self.claim.lock().unwrap_or_else(PoisonError::into_inner);
+        // A task that is still running may add a file. What stays, the next job removes.
+        for _ in 0..3 {
+            if claim.is_some() && self.recover().and_then(|()| self.storage.remove(&self.dir)).is_ok() {
+                break;
+            }
+        }
+        *claim = None;
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        self.abandon();
+    }
+}

@@ -1,0 +1,71 @@
+//! Key ranges of about equal size, cut from the runs' marks with no pass over the records.
+
+use spillfold_run::{KeyRange, Run};
+
+/// Each range reads about one marked stretch of every run in vain, so it should span this many.
+const USUAL_STRETCHES: u64 = 16;
+/// A small job accepts more waste, to keep its threads busy.
+const FEWEST_STRETCHES: u64 = 4;
+const RANGES_PER_THREAD: u64 = 8;
+
+/// The keys at which one range ends and the next begins.
+#[derive(Debug, Default)]
+pub struct Cuts<'a>(Vec<&'a [u8]>);
+
+impl<'a> Cuts<'a> {
+    /// Cuts `runs` for `threads`.
+    pub fn new(runs: &'a [Run], threads: usize) -> Self {
+        let stretch = |run: &Run| run.bytes / run.marks.count() as u64;
+        let (total, waste) =
+            runs.iter().fold((0, 0), |sums, run| (sums.0 + run.bytes, sums.1 + stretch(run)));
+        let size = (total / (threads as u64 * RANGES_PER_THREAD))
+            .clamp(waste * FEWEST_STRETCHES, waste * USUAL_STRETCHES);
+
+        let key = |(run, mark): (u32, u32)| runs[run as usize].marks.key(mark as usize);
+        let numbered = runs
+            .iter()
+            .zip(0..)
+            .flat_map(|(run, n)| (0..run.marks.count() as u32).map(move |mark| (n, mark)));
+        let mut marks: Vec<(u32, u32)> = numbered.collect();
+        marks.sort_by_key(|mark| key(*mark));
+
+        let (mut cuts, mut gathered) = (Vec::new(), 0);
+        for mark in marks {
+            let cut = key(mark);
+            if gathered >= size && cut > cuts.last().copied().unwrap_or_default() {
+                cuts.push(cut);
+                gathered = 0;
+            }
+            gathered += stretch(&runs[mark.0 as usize]);
+        }
+        Self(cuts)
+    }
+
+    /// Cuts at the given keys, which must ascend.
+    pub fn at(keys: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        Self(keys.into_iter().collect())
+    }
+
+    /// The parts into which the cuts divide `range`.
+    pub fn within(&self, range: KeyRange<'a>) -> Vec<KeyRange<'a>> {
+        let after_start = &self.0[self.0.partition_point(|cut| *cut <= range.start)..];
+        let inside = after_start.iter().copied().take_while(|cut| range.end.is_none_or(|end| *cut < end));
+        let mut start = range.start;
+        let ends = inside.map(Some).chain([range.end]);
+        ends.map(|end| KeyRange { start: std::mem::replace(&mut start, end.unwrap_or_default()), end })
+            .collect()
+    }
+
+    /// How many ranges there are: at least one.
+    pub fn count(&self) -> usize {
+        self.0.len() + 1
+    }
+
+    /// One of the ranges.
+    pub fn range(&self, index: usize) -> KeyRange<'a> {
+        KeyRange {
+            start: index.checked_sub(1).map_or(&[], |before| self.0[before]),
+            end: self.0.get(index).copied(),
+        }
+    }
+}

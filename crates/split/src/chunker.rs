@@ -1,0 +1,110 @@
+//! Reading a stream of bytes as chunks that end between records.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use spillfold_error::{Error, Place, Result};
+use spillfold_memory::Bytes;
+
+use crate::Limits;
+
+/// A record's terminator does not count against its limit.
+const LONGEST_TERMINATOR: usize = 2;
+
+/// Where a chunk starts in its file.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ChunkStart {
+    /// In decompressed bytes.
+    pub offset: u64,
+    /// In lines from 1, where they are counted.
+    pub line: Option<u64>,
+}
+
+impl ChunkStart {
+    /// The start of what follows `bytes`.
+    pub fn after(self, bytes: &[u8]) -> Self {
+        let line = self.line.map(|line| line + bytecount::count(bytes, b'\n') as u64);
+        Self { offset: self.offset + bytes.len() as u64, line }
+    }
+
+    /// This place in `path`.
+    pub fn place(self, path: &Path) -> Place {
+        Place { path: path.into(), offset: self.offset, line: self.line }
+    }
+}
+
+type WholeRecords<'a> = Box<dyn Fn(&[u8]) -> usize + Send + 'a>;
+
+/// The reading position in one split.
+pub struct Chunker<'a> {
+    pub(crate) input: Box<dyn Read + Send + 'a>,
+    pub(crate) path: PathBuf,
+    /// The format's `whole_records` for this file, and its `endless_record_hint`.
+    pub(crate) whole_records: WholeRecords<'a>,
+    pub(crate) hint: &'static str,
+    pub(crate) limits: Limits,
+    /// Where `carry` starts.
+    pub(crate) next: ChunkStart,
+    /// The start of a record that the last chunk did not finish.
+    pub(crate) carry: Bytes,
+    pub(crate) ended: bool,
+}
+
+/// Reads until `buffer` holds `len` bytes. Returns whether the input ended first.
+pub(crate) fn fill_to(input: &mut dyn Read, buffer: &mut Bytes, len: usize) -> io::Result<bool> {
+    while buffer.len() < len {
+        let from = buffer.len();
+        let outcome = input.read(buffer.extend_uninit(len - from));
+        buffer.truncate(from + *outcome.as_ref().unwrap_or(&0));
+        match outcome {
+            Ok(0) => return Ok(true),
+            Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(false)
+}
+
+impl Chunker<'_> {
+    /// Replaces the contents of `buffer` by the next chunk, unless the split has ended.
+    /// Calls `before_growing` before it lets the buffer grow for a large record.
+    pub fn next_chunk(
+        &mut self,
+        buffer: &mut Bytes,
+        before_growing: &mut dyn FnMut(),
+    ) -> Result<Option<ChunkStart>> {
+        let Limits { chunk, small_record, record, .. } = self.limits;
+        let (mut wanted, longest) = (chunk.max(self.carry.len()), record + LONGEST_TERMINATOR);
+        buffer.clear();
+        let len = loop {
+            if wanted > small_record {
+                before_growing();
+                if buffer.capacity() <= longest {
+                    let so_far = std::mem::replace(buffer, Bytes::with_capacity(longest + 2));
+                    buffer.extend(&so_far);
+                }
+            }
+            buffer.extend(&self.carry);
+            self.carry.clear_and_limit(small_record);
+            if !self.ended {
+                self.ended =
+                    fill_to(&mut self.input, buffer, wanted).map_err(Error::io("read", &self.path))?;
+            }
+            match if self.ended { buffer.len() } else { (self.whole_records)(buffer) } {
+                0 if self.ended => return Ok(None),
+                0 if buffer.len() > longest => {
+                    let (place, hint) = (Some(self.next.place(&self.path)), self.hint);
+                    return Err(Error::RecordTooLarge { place, size: buffer.len(), limit: record, hint });
+                }
+                // Small steps keep the carry small; steps that grow keep the scanning linear.
+                0 => wanted = (wanted + chunk.max(wanted / 32)).min(longest + 1),
+                len => break len,
+            }
+        };
+        self.carry.extend(&buffer[len..]);
+        buffer.truncate(len);
+        let start = self.next;
+        self.next = start.after(buffer);
+        Ok(Some(start))
+    }
+}

@@ -1,0 +1,94 @@
+//! What the splitter needs to know of a file format.
+
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+
+use spillfold_error::{Result, TaskResult};
+
+/// A way to read files as records.
+///
+/// Files arrive decompressed, in chunks. The format says where the last whole record of a chunk
+/// ends, and takes chunks apart on many threads at once.
+pub trait InputFormat: Sync {
+    /// What a mapper gets, borrowed from the chunk.
+    type Record<'a>;
+
+    /// What the start of a file says about the rest, such as its columns.
+    type Layout: Send + Sync + 'static;
+
+    /// Whether files can be cut without reading them.
+    fn cutting(&self) -> Cutting {
+        Cutting::InOrder
+    }
+
+    /// A conversion for a file that starts with these bytes, such as from another text encoding.
+    fn transcoder(&self, _first_bytes: &[u8]) -> Option<Transcoder> {
+        None
+    }
+
+    /// Reads the start of a file. Returns its layout and the offset of its first record, or `None`
+    /// to see more of a file that is not yet [complete](Head::complete).
+    fn layout(&self, head: Head<'_>) -> TaskResult<Option<(Self::Layout, usize)>>;
+
+    /// The size of the records at the start of `bytes` that are certainly whole, whatever follows.
+    fn whole_records(&self, layout: &Self::Layout, bytes: &[u8]) -> usize;
+
+    /// For [`Cutting::Anywhere`]: where in `bytes`, which start at `offset` in the file, the first
+    /// record of a split from `offset` starts. It may rely on seeing 64 bytes around that place.
+    fn next_record(&self, _layout: &Self::Layout, _bytes: &[u8], _offset: u64) -> Option<usize> {
+        None
+    }
+
+    /// Hands each record of a chunk to `sink`. The last chunk of a file may end in part of a record.
+    fn read(&self, layout: &Self::Layout, chunk: Chunk<'_>, sink: &mut impl Sink<Self>) -> Result<()>;
+
+    /// Advice for a record that never ends, to be followed by advice on memory: "close the quote, or ".
+    fn endless_record_hint(&self) -> &'static str {
+        ""
+    }
+}
+
+/// Wraps a reader in a conversion.
+pub type Transcoder = Box<dyn for<'a> FnOnce(Box<dyn Read + Send + 'a>) -> Box<dyn Read + Send + 'a>>;
+
+/// How the files of a format are divided among threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cutting {
+    /// At any offset, as [`InputFormat::next_record`] finds its footing there.
+    Anywhere,
+    /// Chunk after chunk from the start, as quoted CSV must be. Chunks are still mapped in
+    /// parallel, and errors give line numbers.
+    InOrder,
+    /// As `InOrder`, with a map task for each so many records.
+    Records(u64),
+}
+
+/// The first bytes of a file.
+#[derive(Clone, Copy, Debug)]
+pub struct Head<'a> {
+    /// The file.
+    pub path: &'a Path,
+    /// Its first bytes.
+    pub bytes: &'a [u8],
+    /// Whether they are all of it.
+    pub complete: bool,
+}
+
+/// Whole records from one file.
+#[derive(Clone, Copy, Debug)]
+pub struct Chunk<'a> {
+    /// The records.
+    pub bytes: &'a [u8],
+    /// Where they start in the decompressed file.
+    pub offset: u64,
+}
+
+/// Takes the records of a chunk. Each comes with its place in the chunk, without its terminator.
+pub trait Sink<F: InputFormat + ?Sized> {
+    /// Takes a record.
+    fn record(&mut self, place: Range<usize>, record: F::Record<'_>) -> Result<()>;
+
+    /// Takes bytes that are no valid record. Reading goes on if this succeeds.
+    fn reject(&mut self, place: Range<usize>, cause: String) -> Result<()>;
+}

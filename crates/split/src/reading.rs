@@ -1,0 +1,354 @@
+//! Opening a split: the file, its decoders and its layout.
+
+use std::io::{self, Cursor, Read};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use spillfold_codec::Codec;
+use spillfold_error::{Error, Place, Result};
+use spillfold_memory::Bytes;
+use spillfold_storage::{ReadFile, Storage};
+
+use crate::chunker::fill_to;
+use crate::{Chunk, ChunkStart, Chunker, Cutting, Extent, Head, InputFile, InputFormat, Sink};
+
+/// How much of a file a format sees at first, and how much is searched at once for a split's edge.
+const GLANCE: usize = 4 << 10;
+/// How much of one such window the next repeats.
+const OVERLAP: usize = 64;
+/// Enough of a file to recognise its encoding, or to size its decoder.
+const SIGNATURE: usize = 32;
+
+/// The sizes that reading keeps to.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The usual size of a chunk.
+    pub chunk: usize,
+    /// A chunk may grow this far without notice.
+    pub small_record: usize,
+    /// The largest record.
+    pub record: usize,
+    /// The memory of one decompressor.
+    pub decoder: usize,
+}
+
+/// A file that is being read.
+#[derive(Debug)]
+pub struct Opened<L> {
+    /// Its path.
+    pub path: PathBuf,
+    /// What its format made of its start.
+    pub layout: L,
+}
+
+/// What reading needs from its job.
+#[derive(Clone, Copy)]
+pub struct Reading<'a> {
+    /// Where the files are.
+    pub storage: &'a dyn Storage,
+    /// The sizes to keep to.
+    pub limits: Limits,
+    /// Told of the stored bytes of each read, and of 0 while waiting. An error stops the reading.
+    pub watch: &'a (dyn Fn(u64) -> Result<()> + Sync),
+}
+
+type Input<'a> = Box<dyn Read + Send + 'a>;
+
+/// A file and the position in it, unless the split turned out to be empty.
+type Open<'a, L> = Option<(Arc<Opened<L>>, Chunker<'a>)>;
+
+/// The start of a file as its format reads it, and the bytes that follow.
+struct Start<'a, L> {
+    opened: Arc<Opened<L>>,
+    first: ChunkStart,
+    rest: Input<'a>,
+    transcoded: bool,
+}
+
+impl<'a> Reading<'a> {
+    /// Starts on one split.
+    pub fn open<F: InputFormat>(
+        self,
+        format: &'a F,
+        file: &InputFile,
+        extent: &Extent,
+    ) -> Result<Open<'a, F::Layout>> {
+        let is_first = extent.range(file).start == 0;
+        let is_all = matches!(extent, Extent::Whole) || extent.range(file) == Extent::Whole.range(file);
+        let watched = if is_all { self } else { Self { watch: &|_| Ok(()), ..self } };
+        let Start { opened, mut first, mut rest, transcoded } = watched.start(format, file, false)?;
+        if transcoded && !is_all {
+            // Offsets mean nothing after a conversion, so the first split reads it all.
+            return if is_first { self.open(format, file, &Extent::Whole) } else { Ok(None) };
+        }
+        match extent {
+            Extent::Around(range) if !is_all => {
+                let mut reader = self.file_reader(file, 0..range.end)?;
+                let layout = opened.clone();
+                reader.find_edge =
+                    Some(Box::new(move |bytes, at| format.next_record(&layout.layout, bytes, at)));
+                first.offset =
+                    reader.skip_to(range.start, first.offset).map_err(Error::io("read", &file.path))?;
+                rest = Box::new(reader);
+            }
+            Extent::Exact(range, line) if !is_all => {
+                first = ChunkStart { offset: range.start, line: Some(*line) };
+                rest = Box::new(self.file_reader(file, range.clone())?);
+            }
+            _ => {}
+        }
+        Ok(Some((opened.clone(), self.chunker(format, opened, rest, first))))
+    }
+
+    /// Reads the layout of a file, leaving a stream to be read again.
+    pub fn peek<F: InputFormat>(self, format: &F, file: &InputFile) -> Result<Arc<Opened<F::Layout>>> {
+        Ok(self.start(format, file, true)?.opened)
+    }
+
+    /// Keeps a stream in memory if it is no longer than `limit`, so that it has a length and can be read twice.
+    pub fn keep_if_small(self, file: &InputFile, limit: u64) -> Result<()> {
+        let mut stored = self.stored(file, true)?.take(if file.is_stream() { limit } else { 0 });
+        io::copy(&mut stored, &mut io::sink()).map(drop).map_err(Error::io("read", &file.path))
+    }
+
+    /// The memory that decompressing a file takes.
+    pub fn decoder_memory(self, file: &InputFile) -> Result<usize> {
+        let Some(codec) = Codec::of(&file.path) else { return Ok(0) };
+        let mut head = Bytes::new();
+        if !matches!(codec, Codec::Gzip | Codec::Bzip2) {
+            fill_to(&mut self.stored(file, true)?, &mut head, SIGNATURE)
+                .map_err(Error::io("read", &file.path))?;
+        }
+        Ok(codec.decoder_memory(&head))
+    }
+
+    /// Cuts a file that must be read in order into splits of about `size` bytes, or of as many
+    /// records as its format says, by reading it. The cuts depend on nothing else.
+    pub fn survey<F: InputFormat>(self, format: &'a F, file: &InputFile, size: u64) -> Result<Vec<Extent>> {
+        let by_records = if let Cutting::Records(count) = format.cutting() { Some(count) } else { None };
+        let Some(len) = file.len.filter(|len| file.is_seekable() && (by_records.is_some() || *len > size))
+        else {
+            return Ok(vec![Extent::Whole]);
+        };
+        let Start { opened, first, rest, transcoded: false } = self.start(format, file, false)? else {
+            return Ok(vec![Extent::Whole]);
+        };
+        let (mut chunker, mut chunk, mut cuts) =
+            (self.chunker(format, opened.clone(), rest, first), Bytes::new(), vec![first]);
+        let mut counter = RecordCounter { every: by_records.unwrap_or(1), seen: 0, starts: Vec::new() };
+        while let Some(start) = chunker.next_chunk(&mut chunk, &mut || {})? {
+            if by_records.is_some() {
+                format.read(&opened.layout, Chunk { bytes: &chunk, offset: start.offset }, &mut counter)?;
+            } else {
+                let targets = (start.offset.next_multiple_of(size)..start.offset + chunk.len() as u64)
+                    .step_by(size as usize);
+                let before =
+                    |target| format.whole_records(&opened.layout, &chunk[..(target - start.offset) as usize]);
+                counter.starts.extend(targets.map(before));
+            }
+            let (mut cut, mut done) = (start, 0);
+            for at in counter.starts.drain(..) {
+                (cut, done) = (cut.after(&chunk[done..at]), at);
+                if cuts.last().is_some_and(|last| last.offset < cut.offset) {
+                    cuts.push(cut);
+                }
+            }
+        }
+        let ends = cuts.iter().skip(1).map(|cut| cut.offset).chain([len]);
+        Ok(cuts
+            .iter()
+            .zip(ends)
+            .map(|(cut, end)| Extent::Exact(cut.offset..end, cut.line.unwrap_or(1)))
+            .collect())
+    }
+
+    fn chunker<F: InputFormat>(
+        self,
+        format: &'a F,
+        file: Arc<Opened<F::Layout>>,
+        input: Input<'a>,
+        next: ChunkStart,
+    ) -> Chunker<'a> {
+        let (path, hint) = (file.path.clone(), format.endless_record_hint());
+        let whole_records = Box::new(move |bytes: &[u8]| format.whole_records(&file.layout, bytes));
+        Chunker {
+            input,
+            path,
+            whole_records,
+            hint,
+            limits: self.limits,
+            next,
+            carry: Bytes::new(),
+            ended: false,
+        }
+    }
+
+    fn start<F: InputFormat>(self, format: &F, file: &InputFile, keep: bool) -> Result<Start<'a, F::Layout>> {
+        let (path, failure) = (&file.path, || Error::io("read", &file.path));
+        let mut input = self.stored(file, keep)?;
+        if let Some(codec) = Codec::of(path) {
+            input = codec.decoder(input, self.limits.decoder).map_err(failure())?;
+        }
+        let mut head = Bytes::new();
+        let mut complete = fill_to(&mut input, &mut head, GLANCE).map_err(failure())?;
+        let transcoder = format.transcoder(&head[..head.len().min(SIGNATURE)]);
+        let transcoded = transcoder.is_some();
+        if let Some(transcode) = transcoder {
+            input = transcode(unread(std::mem::take(&mut head), 0, input, complete));
+            complete = fill_to(&mut input, &mut head, GLANCE).map_err(failure())?;
+        }
+        loop {
+            let bad_input = |cause: String| Error::BadInput { path: path.clone(), cause };
+            let verdict = format.layout(Head { path, bytes: &head, complete });
+            match verdict
+                .map_err(|cause| cause.downcast().map_or_else(|c| bad_input(c.to_string()), |own| *own))?
+            {
+                Some((layout, len)) => {
+                    let line = (format.cutting() != Cutting::Anywhere).then_some(1);
+                    let first = ChunkStart { offset: 0, line }.after(&head[..len]);
+                    let opened = Arc::new(Opened { path: path.clone(), layout });
+                    return Ok(Start { opened, first, rest: unread(head, len, input, complete), transcoded });
+                }
+                None if complete => return Err(bad_input("it ends inside its header".into())),
+                None if head.len() > self.limits.record => {
+                    let place = Some(Place { path: path.clone(), offset: 0, line: Some(1) });
+                    let (size, limit, hint) = (head.len(), self.limits.record, format.endless_record_hint());
+                    return Err(Error::RecordTooLarge { place, size, limit, hint });
+                }
+                None => {
+                    let wanted = (2 * head.len()).min(self.limits.record + 1);
+                    complete = fill_to(&mut input, &mut head, wanted).map_err(failure())?;
+                }
+            }
+        }
+    }
+
+    /// The bytes of a file as they are stored.
+    fn stored(self, file: &InputFile, keep: bool) -> Result<Input<'a>> {
+        let stream = match (&file.stream, file.len) {
+            (Some(stream), _) => stream.reader(keep),
+            (None, Some(len @ 1..)) => return Ok(Box::new(self.file_reader(file, 0..len)?)),
+            (None, _) => self.storage.open_stream(&file.path),
+        };
+        Ok(Box::new(Watched { input: stream.map_err(Error::io("read", &file.path))?, watch: self.watch }))
+    }
+
+    fn file_reader(self, file: &InputFile, range: Range<u64>) -> Result<FileReader<'a>> {
+        let handle = self.storage.open(&file.path).map_err(Error::io("read", &file.path))?;
+        Ok(FileReader {
+            handle,
+            file: file.clone(),
+            at: range.start,
+            end: range.end,
+            find_edge: None,
+            watch: self.watch,
+        })
+    }
+}
+
+/// Puts `head[from..]` back in front of `input`, which is not asked again if it has `ended`.
+fn unread<'a>(head: Bytes, from: usize, input: Input<'a>, ended: bool) -> Input<'a> {
+    let head = Cursor::new(head[from..].to_vec());
+    if ended { Box::new(head) } else { Box::new(head.chain(input)) }
+}
+
+struct RecordCounter {
+    every: u64,
+    seen: u64,
+    starts: Vec<usize>,
+}
+
+impl<F: InputFormat> Sink<F> for RecordCounter {
+    fn record(&mut self, place: Range<usize>, _: F::Record<'_>) -> Result<()> {
+        Sink::<F>::reject(self, place, String::new())
+    }
+
+    fn reject(&mut self, place: Range<usize>, _: String) -> Result<()> {
+        self.starts.extend(self.seen.is_multiple_of(self.every).then_some(place.start));
+        self.seen += 1;
+        Ok(())
+    }
+}
+
+struct Watched<'a> {
+    input: Box<dyn Read + Send>,
+    watch: &'a (dyn Fn(u64) -> Result<()> + Sync),
+}
+
+impl Read for Watched<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let outcome = self.input.read(buffer);
+            (self.watch)(*outcome.as_ref().unwrap_or(&0) as u64).map_err(io::Error::other)?;
+            if !outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted) {
+                return outcome;
+            }
+        }
+    }
+}
+
+type FindEdge<'a> = Box<dyn Fn(&[u8], u64) -> Option<usize> + Send + 'a>;
+
+/// A stretch of a file that must not change while it is read.
+struct FileReader<'a> {
+    handle: Box<dyn ReadFile>,
+    file: InputFile,
+    at: u64,
+    end: u64,
+    /// While this is set, `end` is only as far as is certain, and moves on to the edge that it finds.
+    find_edge: Option<FindEdge<'a>>,
+    watch: &'a (dyn Fn(u64) -> Result<()> + Sync),
+}
+
+impl FileReader<'_> {
+    /// Moves to the first record of a split from `start`, and returns its offset.
+    fn skip_to(&mut self, start: u64, first_record: u64) -> io::Result<u64> {
+        let (mut at, mut found) = (start, start == 0);
+        while !found {
+            (self.watch)(0).map_err(io::Error::other)?;
+            (at, found) = self.search(at)?;
+        }
+        self.at = at.max(first_record);
+        Ok(self.at)
+    }
+
+    /// Looks for an edge in one window. Returns the edge and true, or where to look next.
+    fn search(&self, from: u64) -> io::Result<(u64, bool)> {
+        let len = self.file.len.unwrap_or(0);
+        let window = &mut [0; GLANCE][..(len - from).min(GLANCE as u64) as usize];
+        self.read_checked(window, from)?;
+        Ok(match self.find_edge.as_ref().and_then(|find| find(window, from)) {
+            Some(edge) => (from + edge as u64, true),
+            None if from + window.len() as u64 == len => (len, true),
+            None => (from + (GLANCE - OVERLAP) as u64, false),
+        })
+    }
+
+    fn read_checked(&self, buffer: &mut [u8], at: u64) -> io::Result<()> {
+        let outcome = self.handle.read_exact_at(buffer, at);
+        // After the read, so that nothing that was changed gets as far as a mapper.
+        let now = self.handle.status()?;
+        if (Some(now.len), now.version) != (self.file.len, self.file.version) {
+            return Err(io::Error::other(Error::InputChanged(self.file.path.clone())));
+        }
+        outcome
+    }
+}
+
+impl Read for FileReader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.at >= self.end && self.find_edge.is_some() {
+            let found;
+            (self.end, found) = self.search(self.end)?;
+            self.find_edge.take_if(|_| found);
+        }
+        let count = self.end.saturating_sub(self.at).min(buffer.len() as u64) as usize;
+        if count > 0 {
+            self.read_checked(&mut buffer[..count], self.at)?;
+            self.at += count as u64;
+            (self.watch)(count as u64).map_err(io::Error::other)?;
+        }
+        Ok(count)
+    }
+}

@@ -1,0 +1,113 @@
+//! Every file that a job touches goes through [`Storage`], so that tests can fail any step or cut
+//! the power, and so that other file systems can stand in for the [`Local`] one.
+
+mod local;
+
+use std::ffi::OsStr;
+use std::io::{self, Read, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+pub use local::{Local, open_file_limit, standard_input};
+
+/// A file system. Nothing is durable until it is synced: a file's bytes by syncing the file, and
+/// its name by syncing its directory.
+pub trait Storage: Send + Sync {
+    /// What is at `path`, through any symbolic links.
+    fn status(&self, path: &Path) -> io::Result<Status>;
+
+    /// The absolute path that `path` leads to. Its end need not exist.
+    fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
+
+    /// Calls `each` with every name in a directory, in no order.
+    fn list(&self, dir: &Path, each: &mut dyn FnMut(&OsStr)) -> io::Result<()>;
+
+    /// Opens a regular file for reading.
+    fn open(&self, path: &Path) -> io::Result<Box<dyn ReadFile>>;
+
+    /// Opens anything readable, to be read once from the start. A long wait ends in `Interrupted`.
+    fn open_stream(&self, path: &Path) -> io::Result<Box<dyn Read + Send>>;
+
+    /// Opens a file, device or pipe for writing at its end, creating a file if nothing is there.
+    /// Also returns how long it is. What is written is with the storage once `flush` returns.
+    fn append(&self, path: &Path) -> io::Result<(Box<dyn Write + Send>, u64)>;
+
+    /// Creates one directory. It is an error if something is there.
+    fn create_dir(&self, path: &Path) -> io::Result<()>;
+
+    /// Creates a private directory if need be, and claims it until the claim is dropped or the
+    /// process dies. Fails with `WouldBlock` if somebody else has it.
+    fn claim_dir(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>>;
+
+    /// Gives `to` the permissions of `from`, and its owner where that is allowed.
+    fn copy_permissions(&self, from: &Path, to: &Path) -> io::Result<()>;
+
+    /// Makes a file's bytes, or a directory's names, durable.
+    fn sync(&self, path: &Path) -> io::Result<()>;
+
+    /// Makes `dir` and everything below it durable.
+    fn sync_tree(&self, dir: &Path) -> io::Result<()>;
+
+    /// Renames in one atomic step. Fails with `Unsupported` if this file system has no such step.
+    fn rename(&self, from: &Path, to: &Path, how: Rename) -> io::Result<()>;
+
+    /// Removes a file, or a directory with all that it holds. It is no error if nothing is there.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+
+    /// Creates a private file without a name on the disk that holds `dir`.
+    fn temporary(&self, dir: &Path) -> io::Result<Box<dyn TemporaryFile>>;
+
+    /// The bytes free on the disk that holds `dir`.
+    fn free_space(&self, dir: &Path) -> io::Result<u64>;
+}
+
+/// What a path names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status {
+    /// The kind of thing.
+    pub kind: Kind,
+    /// The length of a file.
+    pub len: u64,
+    /// Changes whenever the file is written or replaced.
+    pub version: u64,
+}
+
+/// The kinds of thing that a path can name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A regular file.
+    File,
+    /// A directory.
+    Directory,
+    /// A pipe, device or socket.
+    Stream,
+}
+
+/// What a rename does about something that is already at the new name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rename {
+    /// Replaces a file or an empty directory.
+    Replace,
+    /// Fails with `AlreadyExists`.
+    NoReplace,
+    /// Moves it to the old name.
+    Exchange,
+}
+
+/// A file that many threads can read at once.
+pub trait ReadFile: Send + Sync {
+    /// Fills `buffer` from `offset`, or fails with `UnexpectedEof`.
+    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+
+    /// The status of the open file as it is now.
+    fn status(&self) -> io::Result<Status>;
+}
+
+/// A file that is gone when dropped, or when the process dies.
+pub trait TemporaryFile: ReadFile {
+    /// Writes all of `bytes` at `offset`.
+    fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
+
+    /// Gives back the space of bytes that will not be read again, where the disk can.
+    fn release(&self, range: Range<u64>);
+}
