@@ -61,15 +61,20 @@ impl<'a> Accumulators<'a> {
     #[inline(always)]
     fn look_ahead(&mut self) {
         let (block, taken) = (self.padded, self.taken);
-        self.next = (taken.end < self.len).then(|| Span::at(block, taken.end)).filter(|next| {
-            same_key(block, taken, block, *next) && self.ties.allow(block, taken, block, *next)
-        });
+        self.next = None;
+        if taken.end < self.len {
+            let next = Span::at(block, taken.end);
+            if same_key(block, taken, block, next) && self.ties.allow(block, taken, block, next) {
+                self.next = Some(next);
+            }
+        }
     }
 
     /// The next accumulator, which stays next until it is taken.
     #[inline(always)]
     pub fn peek(&self) -> Option<&'a [u8]> {
-        self.next.map(|span| &self.padded[self.ties.value_start(self.padded, span)..span.end])
+        let span = self.next?;
+        Some(&self.padded[self.ties.value_start(self.padded, span)..span.end])
     }
 }
 

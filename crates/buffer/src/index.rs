@@ -10,7 +10,7 @@ use std::hash::{BuildHasher, Hasher};
 
 use foldhash::fast::RandomState;
 use spillfold_error::Result;
-use spillfold_memory::simd::prefetch;
+use spillfold_memory::simd::prefetch_all;
 use spillfold_memory::{Bytes, PADDING};
 use spillfold_record::block::{Draft, Span, load, load_short, same_key};
 
@@ -24,7 +24,11 @@ const LOW_BITS: u64 = 0x0101_0101_0101;
 const MOST_LOAD: usize = 3;
 const MOST_PROBES: usize = 4;
 /// Records are looked up this many at a time, so that their cache misses overlap.
-const GROUP: usize = 64;
+const GROUP: usize = 128;
+/// A table up to this size stays near enough to need no prefetching.
+const CACHED: usize = 1 << 20;
+/// A key this short fits in 16 bytes with its record's header.
+const SHORT_KEY: usize = 14;
 /// Whether the index pays is judged over this many lookups.
 const TRIAL: usize = 1 << 16;
 
@@ -67,21 +71,37 @@ impl Index {
         self.scratch = Bytes::new();
     }
 
+    /// The hash of the key of the record at `at`, and its [`head`].
     #[inline(always)]
-    fn hash(&self, padded: &[u8], span: Span) -> u64 {
-        let len = span.key_len();
-        if len > 16 {
-            let mut hasher = self.hasher.build_hasher();
-            hasher.write(span.key(padded));
-            return hasher.finish();
+    fn hash(&self, padded: &[u8], at: usize, span: Span) -> (u64, u128) {
+        let head = head(padded, at, span.key_len());
+        let mut short = head;
+        if !is_short(at, span) {
+            if span.key_len() > SHORT_KEY {
+                let mut hasher = self.hasher.build_hasher();
+                hasher.write(span.key(padded));
+                return (hasher.finish(), head);
+            }
+            // A long value must not change the hash of its key.
+            short = load_short(padded, span.key, span.key_len()) << 16 | span.key_len() as u128;
         }
-        let key = load_short(padded, span.key, len);
-        let mix = |a: u64, b: u64| {
-            let product = u128::from(a) * u128::from(b);
-            product as u64 ^ (product >> 64) as u64
-        };
-        mix(key as u64 ^ self.seeds[0], (key >> 64) as u64 ^ self.seeds[1] ^ len as u64).wrapping_mul(GOLDEN)
+        let product =
+            u128::from(short as u64 ^ self.seeds[0]) * u128::from((short >> 64) as u64 ^ self.seeds[1]);
+        ((product as u64 ^ (product >> 64) as u64).wrapping_mul(GOLDEN), head)
     }
+}
+
+/// The first 16 bytes of a record, without its value and the value's length. Two records with short
+/// headers and keys of up to [`SHORT_KEY`] bytes have the same key if they have the same head.
+#[inline(always)]
+fn head(padded: &[u8], at: usize, key_len: usize) -> u128 {
+    load_short(padded, at, key_len + 2) & !0xff00
+}
+
+/// Whether the [`head`] of the record at `at` says all about its key.
+#[inline(always)]
+fn is_short(at: usize, span: Span) -> bool {
+    (span.key_len() <= SHORT_KEY) & (span.key == at + 2)
 }
 
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -156,8 +176,10 @@ impl Lookup {
     }
 }
 
+/// A lookup in progress.
 #[derive(Clone, Copy, Default)]
 struct Probe {
+    head: u128,
     hash: u64,
     at: u32,
     /// The record that probably has the key.
@@ -166,6 +188,31 @@ struct Probe {
 
 fn ties_of<F: RawFold>() -> Ties {
     if F::COMMUTATIVE { Ties::Untagged } else { Ties::WithinPiece }
+}
+
+/// Adds the value at `span` to the accumulator of `record`, if that can be done in place.
+#[inline(always)]
+fn add<F: RawFold>(
+    fold: &F,
+    region: &mut [u8],
+    record: Span,
+    padded: &[u8],
+    span: Span,
+    scratch: &mut Bytes,
+) -> Result<bool> {
+    let ties = ties_of::<F>();
+    if !ties.allow(region, record, padded, span) {
+        return Ok(false);
+    }
+    let accumulator = ties.value_start(region, record)..record.end;
+    fold.add(&mut region[accumulator], &padded[ties.value_start(padded, span)..span.end], scratch)
+}
+
+enum Outcome {
+    Done,
+    /// The key has a new record, which later values must go to.
+    Superseded,
+    Full,
 }
 
 impl Buffer {
@@ -184,25 +231,32 @@ impl Buffer {
             }
             return Ok(at);
         }
-        let table = self.table();
-        let mut probes = [Probe::default(); GROUP];
+        let (table, mut probes) = (self.table(), [Probe::default(); GROUP]);
+        let is_cached = self.index.size() + self.used < CACHED;
         while at < len {
             let (region, mut count) = (&self.region[..], 0);
             while at < len && count < GROUP {
                 let span = Span::at(padded, at);
-                let hash = self.index.hash(padded, span);
-                prefetch(region, table.bucket(hash, 0));
-                probes[count] = Probe { hash, at: at as u32, guess: 0 };
+                let (hash, head) = self.index.hash(padded, at, span);
+                probes[count] = Probe { head, hash, at: at as u32, guess: 0 };
                 (at, count) = (span.end, count + 1);
             }
-            for probe in &mut probes[..count] {
-                let bucket = table.bucket(probe.hash, 0);
-                let slot = slots_with(region, bucket, fingerprint(probe.hash)) | 0x80 << (8 * (SLOTS - 1));
-                probe.guess = offset_in(region, bucket, slot.trailing_zeros() as usize / 8) as u32;
-                prefetch(region, probe.guess as usize);
-                prefetch(region, probe.guess as usize + 24);
+            let probes = &mut probes[..count];
+            if !is_cached {
+                prefetch_all(region, probes.iter().map(|probe| table.bucket(probe.hash, 0)));
             }
-            if let Some(stopped) = self.fold_group(fold, padded, &probes[..count])? {
+            for probe in probes.iter_mut() {
+                let bucket = table.bucket(probe.hash, 0);
+                let slots = slots_with(region, bucket, fingerprint(probe.hash)) | 0x80 << (8 * (SLOTS - 1));
+                probe.guess = offset_in(region, bucket, slots.trailing_zeros() as usize / 8) as u32;
+            }
+            if !is_cached {
+                prefetch_all(
+                    region,
+                    probes.iter().flat_map(|probe| [0, 20].map(|step| probe.guess as usize + step)),
+                );
+            }
+            if let Some(stopped) = self.fold_group(fold, padded, probes)? {
                 return Ok(stopped);
             }
         }
@@ -212,42 +266,49 @@ impl Buffer {
     /// Returns where it stopped, if the buffer is full.
     #[inline(always)]
     fn fold_group<F: RawFold>(&mut self, fold: &F, padded: &[u8], probes: &[Probe]) -> Result<Option<usize>> {
-        // A guess of 0 may come from a free slot, and the first record need not be its key's latest.
-        // After a key gets a second record, any guess may be out of date. Both matter only to order.
+        // Guesses are out of date if they were made with no record, or before a key got another.
         let mut guesses_hold = self.records > 0;
         for probe in probes {
-            let span = Span::at(padded, probe.at as usize);
-            if guesses_hold && (F::COMMUTATIVE || probe.guess != 0) {
-                let record = Span::at(&self.region, probe.guess as usize);
-                if same_key(&self.region, record, padded, span) && self.add(fold, record, padded, span)? {
+            let (region, at, guess) = (&mut self.region[..], probe.at as usize, probe.guess as usize);
+            let span = Span::at(padded, at);
+            // A free slot suggests the first record, which need not be its key's latest.
+            if guesses_hold
+                && (F::COMMUTATIVE || guess != 0)
+                && head(region, guess, span.key_len()) == probe.head
+            {
+                let record = Span::at(region, guess);
+                if (is_short(at, span) || same_key(region, record, padded, span))
+                    && add(fold, region, record, padded, span, &mut self.index.scratch)?
+                {
                     continue;
                 }
             }
-            let lookup = self.table().find(&self.region, probe.hash, padded, span);
-            if let Lookup::Found { record, .. } = lookup {
-                if self.add(fold, record, padded, span)? {
-                    continue;
-                }
-                guesses_hold &= F::COMMUTATIVE;
+            match self.fold_slowly(fold, padded, at, probe.hash)? {
+                Outcome::Done => {}
+                Outcome::Superseded => guesses_hold &= F::COMMUTATIVE,
+                Outcome::Full => return Ok(Some(at)),
             }
-            let offset = self.used;
-            if !self.start_record(fold, padded, span)? {
-                return Ok(Some(probe.at as usize));
-            }
-            self.index.keys += lookup.point_to(&mut self.region, probe.hash, offset);
         }
         Ok(None)
     }
 
-    #[inline(always)]
-    fn add<F: RawFold>(&mut self, fold: &F, record: Span, padded: &[u8], span: Span) -> Result<bool> {
-        let ties = ties_of::<F>();
-        if !ties.allow(&self.region, record, padded, span) {
-            return Ok(false);
+    #[inline(never)]
+    fn fold_slowly<F: RawFold>(&mut self, fold: &F, padded: &[u8], at: usize, hash: u64) -> Result<Outcome> {
+        let span = Span::at(padded, at);
+        let lookup = self.table().find(&self.region, hash, padded, span);
+        let mut outcome = Outcome::Done;
+        if let Lookup::Found { record, .. } = lookup {
+            if add(fold, &mut self.region, record, padded, span, &mut self.index.scratch)? {
+                return Ok(Outcome::Done);
+            }
+            outcome = Outcome::Superseded;
         }
-        let accumulator = ties.value_start(&self.region, record)..record.end;
-        let value = &padded[ties.value_start(padded, span)..span.end];
-        fold.add(&mut self.region[accumulator], value, &mut self.index.scratch)
+        let offset = self.used;
+        if !self.start_record(fold, padded, span)? {
+            return Ok(Outcome::Full);
+        }
+        self.index.keys += lookup.point_to(&mut self.region, hash, offset);
+        Ok(outcome)
     }
 
     /// Appends a record whose accumulator starts from the value at `span`, if there is room.
@@ -317,11 +378,11 @@ impl Buffer {
         while at < self.used {
             while at < self.used && group.len() < GROUP {
                 let span = Span::at(&self.region, at);
-                let hash = self.index.hash(&self.region, span);
-                prefetch(&self.region, table.bucket(hash, 0));
+                let (hash, _) = self.index.hash(&self.region, at, span);
                 group.push((at, span, hash));
                 at = span.end;
             }
+            prefetch_all(&self.region, group.iter().map(|(.., hash)| table.bucket(*hash, 0)));
             for (offset, span, hash) in group.drain(..) {
                 let lookup = table.find(&self.region, hash, &self.region, span);
                 self.index.keys += lookup.point_to(&mut self.region, hash, offset);

@@ -7,7 +7,9 @@
 //! A count of 12 says that the key goes on. Entries that tie on such a window are refilled from
 //! further along their keys and sorted again, so a record is touched once for each window it needs.
 
-use spillfold_memory::simd::prefetch;
+use std::ops::Range;
+
+use spillfold_memory::simd::{prefetch, prefetch_all};
 use spillfold_record::block::{Span, load_short, same_key, shared_len};
 use spillfold_record::tag;
 
@@ -20,8 +22,8 @@ pub(crate) const OFFSET_BITS: u32 = 36;
 const WINDOW: usize = 11;
 const GOES_ON: usize = WINDOW + 1;
 
-/// How many entries ahead of its use a record is fetched.
-pub(crate) const LOOK_AHEAD: usize = 24;
+/// How many records are prefetched at once.
+pub(crate) const FETCH_GROUP: usize = 64;
 /// Ties of up to this many are settled by comparing whole keys.
 const FEW: usize = 3;
 /// Past this many nested windows, comparing keys is safer for the stack and no slower.
@@ -47,6 +49,18 @@ fn entry(records: &[u8], at: usize, span: Span, depth: usize) -> Entry {
     let left = span.key_len() - depth;
     let window = load_short(records, span.key + depth, left.min(WINDOW)).swap_bytes();
     window | ((left.min(GOES_ON) as u128) << OFFSET_BITS) | at as u128
+}
+
+/// Prefetches the header of each entry's record, and the start of `part` of it.
+#[inline(always)]
+pub(crate) fn fetch(records: &[u8], entries: &[Entry], part: Range<usize>) {
+    let last = part.end.min(part.start + 128) - 1;
+    let places = entries.iter().map(|entry| offset(*entry));
+    if last < 64 {
+        prefetch_all(records, places.flat_map(|at| [at, at + last]));
+    } else {
+        prefetch_all(records, places.flat_map(|at| [at, at + last - 64, at + last]));
+    }
 }
 
 /// Fills `entries` with the order of the padded `records`, of which there are as many.
@@ -94,21 +108,22 @@ impl Sorter<'_> {
                 continue;
             }
             let len = entries[start..].iter().take_while(|entry| unsettled(entries[start], **entry)).count();
-            fetched = fetched.max(start);
-            for pair in entries[fetched..entries.len().min(start + 2 * LOOK_AHEAD)].windows(2) {
-                let wanted = usize::from(unsettled(pair[0], pair[1]));
-                pair.iter().for_each(|entry| self.fetch(offset(*entry) * wanted, depth));
-                fetched += 1;
+            if start + len > fetched && len < FETCH_GROUP {
+                // Small ties have too few records to overlap their misses, so they are fetched together.
+                fetched = entries.len().min(start + 2 * FETCH_GROUP);
+                let (mut tied, mut count) = ([0; 2 * FETCH_GROUP], 0);
+                for index in start..fetched {
+                    tied[count] = entries[index];
+                    let ties_with = |other: usize| {
+                        entries.get(other).is_some_and(|other| unsettled(*other, entries[index]))
+                    };
+                    count += usize::from(ties_with(index + 1) | ties_with(index.wrapping_sub(1)));
+                }
+                fetch(self.records, &tied[..count], depth..depth + 32);
             }
             self.settle(&mut entries[start..start + len], depth, nesting);
             start += len;
         }
-    }
-
-    #[inline(always)]
-    fn fetch(&self, at: usize, depth: usize) {
-        prefetch(self.records, at);
-        prefetch(self.records, at + depth + 32);
     }
 
     /// Sorts `entries`, whose keys all share their first `depth` bytes.
@@ -135,8 +150,8 @@ impl Sorter<'_> {
         let first = Span::at(records, offset(entries[0]));
         let mut shared = first.key_len() - depth;
         for index in 0..entries.len() {
-            if let Some(ahead) = entries.get(index + LOOK_AHEAD) {
-                self.fetch(offset(*ahead), depth);
+            if index % FETCH_GROUP == 0 && entries.len() >= FETCH_GROUP {
+                fetch(records, &entries[index..entries.len().min(index + FETCH_GROUP)], depth..depth + 32);
             }
             let at = offset(entries[index]);
             let span = Span::at(records, at);

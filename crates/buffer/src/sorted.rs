@@ -3,13 +3,12 @@
 use std::ops::Range;
 
 use spillfold_error::Result;
-use spillfold_memory::simd::prefetch;
 use spillfold_memory::{Bytes, PADDING};
 use spillfold_record::Blocks;
 use spillfold_record::block::{BLOCK_SIZE, Span};
 use spillfold_run::{MarkRule, Marks, Position, Run, Store};
 
-use crate::sort::{Entry, LOOK_AHEAD, offset, sort};
+use crate::sort::{Entry, FETCH_GROUP, fetch, offset, sort};
 use crate::{Buffer, ENTRY_SIZE};
 
 /// The records of a buffer in key order.
@@ -24,10 +23,13 @@ pub struct Sorted<'a> {
 impl Blocks for Sorted<'_> {
     fn fill(&mut self, out: &mut Bytes) -> Result<bool> {
         let (records, entries, full) = (self.records, self.entries, out.len() + BLOCK_SIZE);
-        let (mut taken, reach) = (0, self.mean_size.min(128));
+        let mut taken = 0;
         while taken < entries.len() && out.len() < full {
-            if let Some(ahead) = entries.get(taken + LOOK_AHEAD) {
-                [0, reach / 2, reach].into_iter().for_each(|step| prefetch(records, offset(*ahead) + step));
+            if taken % FETCH_GROUP == 0 {
+                // Each group is fetched a turn ahead, and the first of a block with the second.
+                let ahead = if taken == 0 { 0 } else { taken + FETCH_GROUP }
+                    ..entries.len().min(taken + 2 * FETCH_GROUP);
+                fetch(records, entries.get(ahead).unwrap_or_default(), 0..self.mean_size.max(32));
             }
             let at = offset(entries[taken]);
             out.extend_from(records, at..Span::at(records, at).end);

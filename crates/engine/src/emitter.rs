@@ -13,7 +13,7 @@ use crate::Context;
 use crate::schedule::{Collector, Shuffle};
 
 /// Records go on to the buffer in batches of this size, which stay in the first-level cache.
-pub(crate) const BATCH_SIZE: usize = 8 << 10;
+pub(crate) const BATCH_SIZE: usize = 16 << 10;
 
 /// Takes a mapper's keys of type `K` and values of type `V`. It is also the task's [`Context`].
 pub struct Emitter<'a, K, V> {

@@ -31,6 +31,13 @@ pub fn prefetch(bytes: &[u8], at: usize) {
     let _ = (bytes, at);
 }
 
+/// Prefetches many scattered places. A prefetch holds up the processor until its page is found, so
+/// the searches overlap far better in a loop of their own than among the work that needs them.
+#[inline(always)]
+pub fn prefetch_all(bytes: &[u8], places: impl Iterator<Item = usize>) {
+    places.for_each(|at| prefetch(bytes, at));
+}
+
 /// Copies `source` to the start of `target` without a branch on its length, if the processor can.
 #[inline(always)]
 pub(crate) fn copy_short(source: &[u8], target: &mut [u8; 64]) -> bool {
