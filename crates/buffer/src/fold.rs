@@ -11,8 +11,15 @@ pub trait RawFold: Sync {
     /// Whether the result is the same in any order of values. If not, it sees them in input order.
     const COMMUTATIVE: bool;
 
+    /// Whether [`start`](Self::start) only copies, so that values can be stored a batch at a time.
+    const VALUES_ARE_ACCUMULATORS: bool = false;
+
     /// Appends the accumulator for one value.
-    fn start(&self, value: &[u8], out: &mut Bytes) -> Result<()>;
+    #[inline(always)]
+    fn start(&self, value: &[u8], out: &mut Bytes) -> Result<()> {
+        out.extend(value);
+        Ok(())
+    }
 
     /// Adds a value in place, or returns false and leaves the accumulator as it was.
     fn add(&self, accumulator: &mut [u8], value: &[u8], scratch: &mut Bytes) -> Result<bool>;

@@ -222,6 +222,9 @@ impl Buffer {
         let (padded, len) = (batch.block.padded(), batch.block.len());
         let mut at = from;
         if self.index.buckets == 0 {
+            if F::VALUES_ARE_ACCUMULATORS {
+                return Ok(self.append(batch, from));
+            }
             while at < len {
                 let span = Span::at(padded, at);
                 if !self.start_record(fold, padded, span)? {

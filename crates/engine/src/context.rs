@@ -24,6 +24,8 @@ const FILE_OVERHEAD: usize = 512;
 pub struct SplitInfo {
     /// The file.
     pub path: PathBuf,
+    /// Its number among all of the job's files, in input order.
+    pub file: usize,
     /// The bytes that the split stands for. Its records start in them, or directly after them.
     pub range: Range<u64>,
 }

@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut};
 
 use spillfold_buffer::Batch;
 use spillfold_error::{Error, Result};
+use spillfold_memory::Bytes;
 use spillfold_record::block::Draft;
 use spillfold_record::tag::Tag;
 use spillfold_record::{ToKey, ToValue};
@@ -41,32 +42,55 @@ impl<'a, K, V> Emitter<'a, K, V> {
     /// Sends a record to the reducers. Both are copied, so they may borrow from anything.
     #[inline(always)]
     pub fn emit(&mut self, key: impl ToKey<Key = K>, value: impl ToValue<Value = V>) {
-        let this = &mut self.untyped;
-        let block = &mut this.batch.block;
-        let mut draft = Draft::begin(block);
-        if this.prefix_len > 0 {
-            block.put_first([0; 4], this.prefix_len);
-        }
-        let encoded = key.encode(block).and_then(|()| {
-            draft.end_key(block);
-            if this.tag.len > 0 {
-                block.put_first(this.tag.bytes, this.tag.len);
-            }
-            value.encode(block)
-        });
-        if let Err(error) = encoded {
-            draft.abandon(block);
-            return this.context.fail(error);
-        }
-        draft.finish(block);
-        this.batch.records += 1;
-        if block.len() >= BATCH_SIZE {
-            this.flush();
-        }
+        let outcome = self.untyped.push(|out| key.encode(out), |out| value.encode(out));
+        self.note(outcome);
+    }
+}
+
+impl Emitter<'_, Vec<u8>, Vec<u8>> {
+    /// Sends a record whose bytes are appended in place, which saves a copy. If either step fails, nothing is sent.
+    #[inline(always)]
+    pub fn emit_with<E>(
+        &mut self,
+        key: impl FnOnce(&mut Bytes) -> Result<(), E>,
+        value: impl FnOnce(&mut Bytes) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.untyped.push(key, value)
     }
 }
 
 impl Untyped<'_> {
+    #[inline(always)]
+    fn push<E>(
+        &mut self,
+        key: impl FnOnce(&mut Bytes) -> Result<(), E>,
+        value: impl FnOnce(&mut Bytes) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let block = &mut self.batch.block;
+        let mut draft = Draft::begin(block);
+        if self.prefix_len > 0 {
+            block.put_first([0; 4], self.prefix_len);
+        }
+        let mut encoded = key(block);
+        if encoded.is_ok() {
+            draft.end_key(block);
+            if self.tag.len > 0 {
+                block.put_first(self.tag.bytes, self.tag.len);
+            }
+            encoded = value(block);
+        }
+        if encoded.is_err() {
+            draft.abandon(block);
+            return encoded;
+        }
+        draft.finish(block);
+        self.batch.records += 1;
+        if block.len() >= BATCH_SIZE {
+            self.flush();
+        }
+        Ok(())
+    }
+
     /// Says that the records that follow come from piece `number` of the input.
     pub fn begin_piece(&mut self, number: u64) {
         if self.shuffle.tagged {

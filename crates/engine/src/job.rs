@@ -1,11 +1,11 @@
 //! A job before it has a mapper: its configuration, inputs, outputs and hooks.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use rayon::ThreadPool;
 use spillfold_error::{Error, Result, TaskResult};
-use spillfold_output::Destination;
+use spillfold_output::{Claim, Destination};
 use spillfold_record::{Key, Value};
 use spillfold_run::{Spills, Spool};
 use spillfold_split::{InputFormat, Line, Listing, Reading, Source};
@@ -29,6 +29,11 @@ pub enum PartNames {
 pub(crate) type ProgressHook<'a> = Arc<dyn Fn(Progress) + Send + Sync + 'a>;
 pub(crate) type RejectHook<'a> = Box<dyn Fn(Rejected<'_>) -> TaskResult + Sync + 'a>;
 
+type Step<'a> = Box<dyn FnOnce() -> Result<()> + 'a>;
+
+/// An output, and the guard of the cleanup that removes it if the process must end at once.
+pub(crate) type Claimed<'a> = (Claim<'a>, Arc<dyn Fn() + Send + Sync>);
+
 /// A job that is being put together. [`map`](Self::map) moves on to the typed steps.
 ///
 /// Its closures and tasks may borrow anything that lives for `'a`.
@@ -36,7 +41,10 @@ pub struct Job<'a> {
     pub(crate) config: Config,
     pub(crate) storage: Arc<dyn Storage>,
     pub(crate) sources: Vec<Source>,
-    pub(crate) destination: Option<Destination<'a>>,
+    destination: Option<Destination<'a>>,
+    claimed: Option<Claimed<'a>>,
+    pub(crate) after_map: Vec<Step<'a>>,
+    pub(crate) before_commit: Vec<Step<'a>>,
     pub(crate) cancel: Cancel,
     pub(crate) on_progress: Option<ProgressHook<'a>>,
     pub(crate) on_rejected: Option<RejectHook<'a>>,
@@ -66,6 +74,9 @@ impl<'a> Job<'a> {
             storage: Arc::new(Local),
             sources: Vec::new(),
             destination: None,
+            claimed: None,
+            after_map: Vec::new(),
+            before_commit: Vec::new(),
             cancel: Cancel::new(),
             on_progress: None,
             on_rejected: None,
@@ -148,6 +159,44 @@ impl<'a> Job<'a> {
     /// Sets where the result goes: a path for a new directory, or any [`Destination`].
     pub fn output(mut self, destination: impl Into<Destination<'a>>) -> Self {
         self.destination = Some(destination.into());
+        self
+    }
+
+    /// Claims the output now, so that a fault in it shows before other long work rather than after.
+    pub fn claim_output(&mut self) -> Result<()> {
+        self.claimed = Some(self.take_output()?);
+        Ok(())
+    }
+
+    /// Makes a [sibling](Self::sibling) to run after this job, and hands it this job's output and
+    /// header. The output is claimed now.
+    pub fn pass_output_on(&mut self) -> Result<Self> {
+        Ok(Self {
+            claimed: Some(self.take_output()?),
+            header: std::mem::take(&mut self.header),
+            ..self.sibling()
+        })
+    }
+
+    pub(crate) fn take_output(&mut self) -> Result<Claimed<'a>> {
+        let Some(destination) = self.destination.take() else {
+            return self.claimed.take().ok_or_else(|| Error::Usage("the job has no output".into()));
+        };
+        let claim = Claim::new(self.storage.clone(), destination, self.settings()?.overwrite)?;
+        let staging = claim.staging.as_ref().map(Arc::downgrade);
+        let abandon = move || staging.iter().filter_map(Weak::upgrade).for_each(|staging| staging.abandon());
+        Ok((claim, self.cancel.on_abandon(abandon)))
+    }
+
+    /// Runs `step` when all map tasks have succeeded, before any reducer. An error fails the job.
+    pub fn after_map(mut self, step: impl FnOnce() -> Result<()> + 'a) -> Self {
+        self.after_map.push(Box::new(step));
+        self
+    }
+
+    /// Runs `step` when all tasks have succeeded. The output is published only if that succeeds too.
+    pub fn before_commit(mut self, step: impl FnOnce() -> Result<()> + 'a) -> Self {
+        self.before_commit.push(Box::new(step));
         self
     }
 

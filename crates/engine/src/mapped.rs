@@ -11,7 +11,7 @@ use spillfold_record::{Key, KeyReader, ToKey, Value, hash_bytes};
 use crate::combine::{ByCombiner, ByFold, Combine};
 use crate::fold::Encoded;
 use crate::keys::{Grouping, Partitioner, partition_of_hash, partitioner};
-use crate::reducer::{FromClosure, FromFactory, NewReducer, Reduce, Typed};
+use crate::reducer::{EachRecord, FromClosure, FromFactory, NewReducer, Reduce, Typed};
 use crate::schedule::{self, AnyInputs, WriteBlock};
 use crate::{Combined, Context, Fold, Job, MapInput, Named, OutputFormat, Reducer, Summary, Values};
 
@@ -164,18 +164,17 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
         Ready { parts: self.parts, reduce: Box::new(Typed(new, PhantomData)) }
     }
 
-    fn write_each(self, write: impl Fn(K::View<'_>, V::View<'_>, &mut Context<'_>) + Sync + 'a) -> Ready<'a> {
-        self.reduce(move |_, values, out| {
-            while let Some((key, value)) = values.try_next_with_key()? {
-                write(key, value, out);
-            }
-            Ok(())
-        })
+    /// Gives each record in turn to `write`, on all cores, for a job that has no use for groups.
+    pub fn reduce_each(
+        self,
+        write: impl Fn(K::View<'_>, V::View<'_>, &mut Context<'_>) + Sync + 'a,
+    ) -> Ready<'a> {
+        Ready { parts: self.parts, reduce: Box::new(EachRecord::<_, K, V>(write, PhantomData)) }
     }
 
     /// Hadoop's identity reducer: writes each key and value as a line of text.
     pub fn write_text(self) -> Ready<'a> {
-        self.write_each(write_text::<K, V>)
+        self.reduce_each(write_text::<K, V>)
     }
 
     /// Writes each key and value to `output`, with or without a shuffle.
@@ -185,7 +184,7 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
             self.parts.write_unshuffled =
                 each_record::<K, V>(move |key, value, out| out.write_to(&unshuffled, key, value));
         }
-        self.write_each(move |key, value, out| out.write_to(&shuffled, key, value))
+        self.reduce_each(move |key, value, out| out.write_to(&shuffled, key, value))
     }
 
     /// Runs the job with the [identity reducer](Self::write_text).

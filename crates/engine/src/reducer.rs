@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use spillfold_buffer::Ties;
 use spillfold_error::{Error, Result, TaskResult, quoted};
 use spillfold_memory::Bytes;
-use spillfold_record::block::{Span, load_short};
+use spillfold_record::block::{Span, load_short, same_key};
 use spillfold_record::{Blocks, Key, Value};
 
 use crate::Context;
@@ -168,6 +168,8 @@ pub(crate) struct Groups<'a> {
     keys: &'a Keys<'a>,
     /// A copy of the current group's first key, which outlives its block.
     group: Bytes,
+    /// Whether records are fed one by one, so that the current one is still next.
+    by_record: bool,
     scratch: Bytes,
 }
 
@@ -183,7 +185,7 @@ impl<'a> Groups<'a> {
             records: 0,
             scratch: Bytes::new(),
         };
-        Self { cursor, keys, group: Bytes::new(), scratch: Bytes::new() }
+        Self { cursor, keys, group: Bytes::new(), by_record: false, scratch: Bytes::new() }
     }
 
     /// `records`, which have one key, as values. Nothing more may come from `source`.
@@ -194,6 +196,47 @@ impl<'a> Groups<'a> {
         let (cursor, group) = (&mut self.cursor, self.group.padded());
         cursor.has_secondary = true;
         Values { cursor, source, group, group_len: 0, first: None, ended: false, types: PhantomData }
+    }
+
+    /// Gives `write` the records of one partition. A key is copied only at the end of a block, to count groups.
+    #[inline(always)]
+    fn feed_records<K: Key, V: Value>(
+        &mut self,
+        write: &impl Fn(K::View<'_>, V::View<'_>, &mut Context<'_>),
+        partition: u32,
+        source: &mut dyn Blocks,
+        out: &mut Context<'_>,
+    ) -> TaskResult {
+        let (ties, prefix_len, mut begun) = (self.cursor.ties, self.keys.prefix_len, false);
+        self.by_record = true;
+        while let Some(first) = self.cursor.peek(source)? {
+            let (block, len) = (self.cursor.block.padded(), self.cursor.block.len());
+            let (mut span, mut is_new) = (first, !begun || first.key(block) != &self.group[..]);
+            loop {
+                if prefix_len > 0 && self.keys.partition_of(span.key(block)) != partition {
+                    return Ok(());
+                }
+                let key = K::decode(&block[span.key + prefix_len..span.value], &mut self.scratch)?;
+                write(key, V::decode(&block[ties.value_start(block, span)..span.end])?, out);
+                out.summary.reduce_input_groups += u64::from(is_new);
+                (self.cursor.at, self.cursor.records) = (span.end, self.cursor.records + 1);
+                if span.end == len {
+                    break;
+                }
+                let next = Span::at(block, span.end);
+                (is_new, span) = (!same_key(block, span, block, next), next);
+            }
+            self.group.clear();
+            self.group.extend(span.key(block));
+            begun = true;
+            out.outcome()?;
+        }
+        Ok(())
+    }
+
+    fn current_key(&self) -> &[u8] {
+        let record = Span::whole_at(&self.cursor.block, self.cursor.at).filter(|_| self.by_record);
+        record.map_or(&self.group, |span| span.key(&self.cursor.block))
     }
 
     /// Gives `reducer` the groups of one partition.
@@ -300,26 +343,60 @@ impl<K: Key, V: Value, N: NewReducer<K, V>> Reduce for Typed<N, K, V> {
         partition: u32,
         out: &mut Context<'_>,
     ) -> Result<()> {
-        let mut hook = Some("setup");
-        let mut source = Latched { source, failure: None };
-        let outcome = catch_unwind(AssertUnwindSafe(|| {
+        guarded::<K>(groups, source, partition, out, |groups, source, hook, out| {
+            *hook = Some("setup");
             let mut reducer = self.0.make();
             reducer.setup(out)?;
-            hook = None;
-            groups.feed(&mut reducer, partition, &mut source, out)?;
-            hook = Some("cleanup");
+            *hook = None;
+            groups.feed(&mut reducer, partition, source, out)?;
+            *hook = Some("cleanup");
             reducer.cleanup(out)
-        }));
-        out.summary.reduce_input_records += std::mem::take(&mut groups.cursor.records);
-        let during = || match hook {
-            Some(hook) => format!("in the {hook} of reducer {partition}"),
-            None => format!("reducing key {}", key_text::<K>(groups.group.get(groups.keys.prefix_len..))),
-        };
-        source.failure.map_or(Ok(()), Err).and(out.outcome())?;
-        outcome
-            .map_err(|payload| panic_error(payload, during()))?
-            .map_err(|cause| Error::from_task(cause, during))
+        })
     }
+}
+
+/// A closure that takes records one by one.
+pub(crate) struct EachRecord<F, K, V>(pub F, pub PhantomData<fn(K, V)>);
+
+impl<K: Key, V: Value, F: Fn(K::View<'_>, V::View<'_>, &mut Context<'_>) + Sync> Reduce
+    for EachRecord<F, K, V>
+{
+    fn has_independent_keys(&self) -> bool {
+        true
+    }
+
+    fn run(
+        &self,
+        groups: &mut Groups<'_>,
+        source: &mut dyn Blocks,
+        partition: u32,
+        out: &mut Context<'_>,
+    ) -> Result<()> {
+        guarded::<K>(groups, source, partition, out, |groups, source, _, out| {
+            groups.feed_records::<K, V>(&self.0, partition, source, out)
+        })
+    }
+}
+
+/// Runs a reducer's `work`, and says of any failure which key or hook it was in.
+fn guarded<K: Key>(
+    groups: &mut Groups<'_>,
+    source: &mut dyn Blocks,
+    partition: u32,
+    out: &mut Context<'_>,
+    work: impl FnOnce(&mut Groups<'_>, &mut dyn Blocks, &mut Option<&str>, &mut Context<'_>) -> TaskResult,
+) -> Result<()> {
+    let (mut hook, mut source) = (None, Latched { source, failure: None });
+    let outcome = catch_unwind(AssertUnwindSafe(|| work(groups, &mut source, &mut hook, out)));
+    out.summary.reduce_input_records += std::mem::take(&mut groups.cursor.records);
+    let during = || match hook {
+        Some(hook) => format!("in the {hook} of reducer {partition}"),
+        None => format!("reducing key {}", key_text::<K>(groups.current_key().get(groups.keys.prefix_len..))),
+    };
+    source.failure.map_or(Ok(()), Err).and(out.outcome())?;
+    outcome
+        .map_err(|payload| panic_error(payload, during()))?
+        .map_err(|cause| Error::from_task(cause, during))
 }
 
 /// Keeps the merge's error, so that a reducer that swallows it cannot go on with values missing.

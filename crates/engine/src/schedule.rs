@@ -79,11 +79,8 @@ pub(crate) fn run(parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary> {
     let settings = job.settings()?;
     let shuffles = settings.reduces > 0;
 
-    let destination = job.destination.take().ok_or_else(|| Error::Usage("the job has no output".into()))?;
-    let mut output = Output::create(job.storage.clone(), destination, settings.overwrite)?;
-    let staging = output.staging().map(Arc::downgrade);
-    let _cleanup =
-        job.cancel.on_abandon(move || staging.iter().filter_map(|s| s.upgrade()).for_each(|s| s.abandon()));
+    let (claim, _cleanup) = job.take_output()?;
+    let mut output = Output::new(claim);
     let listings = inputs.list(&job)?;
     refuse_to_replace_input(&*job.storage, &output, &listings)?;
 
@@ -118,6 +115,7 @@ pub(crate) fn run(parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary> {
     let by_split = !shuffles || !job.names.is_empty();
     let unshuffled = (!shuffles).then_some(&write_unshuffled);
     let (runs, mut summary) = map::run(&shared, &shuffle, &*inputs, &listings, by_split, unshuffled)?;
+    job.after_map.drain(..).try_for_each(|step| step())?;
     if shuffles {
         let (runs, share) = merge::until_readable(&shared, &shuffle, runs, &mut summary)?;
         summary.merge(&reduce::run(&shared, &shuffle, reduce, &runs, share)?);
@@ -130,9 +128,10 @@ pub(crate) fn run(parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary> {
     if summary.counters.are_too_many() {
         return Err(crate::counters::too_many());
     }
+    drop(shared);
+    job.before_commit.drain(..).try_for_each(|step| step())?;
     monitor.begin(Phase::Commit, None);
     monitor.check(u64::MAX)?;
-    drop(shared);
     summary.bytes_written = output.commit()?;
     summary.elapsed = started.elapsed();
     Ok(summary)

@@ -147,8 +147,40 @@ fn equal_avx512(bytes: &[u8], needle: u8) -> u64 {
     _mm512_mask_cmpeq_epi8_mask(present, window, _mm512_set1_epi8(needle as i8))
 }
 
+/// Whether `bytes` holds any of `needles`. It is made for short text.
+#[inline(always)]
+pub fn contains_any<const N: usize>(bytes: &[u8], needles: [u8; N]) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if has_avx512() {
+        // SAFETY: the features are there.
+        return unsafe { contains_any_avx512(bytes, needles) };
+    }
+    contains_any_portable(bytes, needles)
+}
+
+fn contains_any_portable<const N: usize>(bytes: &[u8], needles: [u8; N]) -> bool {
+    bytes.iter().fold(false, |any, byte| any | is_among(*byte, needles))
+}
+
+#[inline(always)]
+fn is_among<const N: usize>(byte: u8, needles: [u8; N]) -> bool {
+    needles.iter().fold(false, |any, needle| any | (byte == *needle))
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f,avx512bw,bmi2")]
+fn contains_any_avx512<const N: usize>(bytes: &[u8], needles: [u8; N]) -> bool {
+    let mut found = 0;
+    for window in bytes.chunks(64) {
+        for needle in needles {
+            found |= equal_avx512(window, needle);
+        }
+    }
+    found != 0
+}
+
 /// Appends `base + i` for every `i` at which `bytes` holds one of `needles`.
-pub fn find_all(bytes: &[u8], needles: [u8; 3], base: u32, found: &mut Vec<u32>) {
+pub fn find_all<const N: usize>(bytes: &[u8], needles: [u8; N], base: u32, found: &mut Vec<u32>) {
     found.reserve(bytes.len() + 64);
     #[cfg(target_arch = "x86_64")]
     if has_avx512() {
@@ -158,9 +190,9 @@ pub fn find_all(bytes: &[u8], needles: [u8; 3], base: u32, found: &mut Vec<u32>)
     find_all_portable(bytes, needles, base, found);
 }
 
-fn find_all_portable(bytes: &[u8], [a, b, c]: [u8; 3], base: u32, found: &mut Vec<u32>) {
+fn find_all_portable<const N: usize>(bytes: &[u8], needles: [u8; N], base: u32, found: &mut Vec<u32>) {
     for (window, base) in bytes.chunks(64).zip((base..).step_by(64)) {
-        let mut mask = matches_portable(window, |byte| (byte == a) | (byte == b) | (byte == c));
+        let mut mask = matches_portable(window, |byte| is_among(byte, needles));
         found.extend((0..mask.count_ones()).map(|_| {
             let at = base + mask.trailing_zeros();
             mask &= mask - 1;
@@ -173,8 +205,8 @@ fn find_all_portable(bytes: &[u8], [a, b, c]: [u8; 3], base: u32, found: &mut Ve
 /// `found` must have spare room for `bytes.len() + 64` items.
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f,avx512bw,avx512vbmi2,bmi2,popcnt")]
-unsafe fn find_all_avx512(bytes: &[u8], needles: [u8; 3], base: u32, found: &mut Vec<u32>) {
-    let [a, b, c] = needles.map(|needle| _mm512_set1_epi8(needle as i8));
+unsafe fn find_all_avx512<const N: usize>(bytes: &[u8], needles: [u8; N], base: u32, found: &mut Vec<u32>) {
+    let needles = needles.map(|needle| _mm512_set1_epi8(needle as i8));
     let indexes: [u8; 64] = std::array::from_fn(|i| i as u8);
     // SAFETY: the array has 64 bytes.
     let indexes = unsafe { _mm512_loadu_si512(indexes.as_ptr().cast()) };
@@ -183,8 +215,10 @@ unsafe fn find_all_avx512(bytes: &[u8], needles: [u8; 3], base: u32, found: &mut
         let present = first_bits(window.len());
         // SAFETY: the mask limits the load to `window`.
         let window = unsafe { _mm512_maskz_loadu_epi8(present, window.as_ptr().cast()) };
-        let equal = |needle| _mm512_cmpeq_epi8_mask(window, needle);
-        let mask = (equal(a) | equal(b) | equal(c)) & present;
+        let mut mask = 0;
+        for needle in needles {
+            mask |= _mm512_mask_cmpeq_epi8_mask(present, window, needle);
+        }
         let (mut packed, count) = (_mm512_maskz_compress_epi8(mask, indexes), mask.count_ones() as usize);
         let mut stored = 0;
         loop {
@@ -266,6 +300,8 @@ mod tests {
             find_all(&bytes, needles, 7, &mut chosen);
             find_all_portable(&bytes, needles, 7, &mut portable);
             assert_eq!((&chosen, &portable), (&expected, &expected));
+            let any = !expected.is_empty();
+            assert_eq!((contains_any(&bytes, needles), contains_any_portable(&bytes, needles)), (any, any));
         }
     }
 

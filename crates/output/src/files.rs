@@ -2,16 +2,16 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use spillfold_codec::{Codec, MEMBER_SIZE};
 use spillfold_error::{Error, Result};
-use spillfold_storage::{Kind, Storage};
+use spillfold_storage::Storage;
 
-use crate::staging::{create_dirs, status_if_any};
-use crate::{Destination, Staging};
+use crate::staging::create_dirs;
+use crate::{Claim, Staging};
 
 /// How many files stay open between writes.
 const MOST_IDLE_FILES: usize = 8;
@@ -70,28 +70,9 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Whether `path` stands for something that is already open, which a rename would not reach.
-fn is_descriptor(path: &Path) -> bool {
-    ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|special| path.starts_with(special))
-}
-
 impl<'a> Output<'a> {
-    /// Claims the destination. Only with `overwrite` may it replace a directory.
-    pub fn create(storage: Arc<dyn Storage>, destination: Destination<'a>, overwrite: bool) -> Result<Self> {
-        let claim = |path, kind| Staging::claim(storage.clone(), path, kind, overwrite).map(Arc::new);
-        let (shown, staging, writer) = match destination {
-            Destination::Writer(writer, name) => (name.into(), None, Some(writer)),
-            Destination::Directory(ref path) => (path.clone(), Some(claim(path, Kind::Directory)?), None),
-            Destination::File(ref path) => {
-                let found = status_if_any(&*storage, path).map_err(Error::io("create", path))?;
-                let direct = is_descriptor(path) || found.is_some_and(|found| found.kind == Kind::Stream);
-                let staging = if direct { None } else { Some(claim(path, Kind::File)?) };
-                let target = staging.as_ref().map_or(path.clone(), |staging| staging.path());
-                let writer: Box<dyn Write + Send> =
-                    storage.append(&target).map_err(Error::io("create", path))?.0;
-                (path.clone(), staging, Some(writer))
-            }
-        };
+    /// Starts on a result.
+    pub fn new(Claim { storage, shown, staging, writer }: Claim<'a>) -> Self {
         let codec = Codec::of(&shown);
         let only = writer.map(|writer| OpenFile {
             name: String::new(),
@@ -102,7 +83,7 @@ impl<'a> Output<'a> {
             plain: Vec::new(),
         });
         let (is_directory, idle) = (only.is_none(), Mutex::new(only.into_iter().collect()));
-        Ok(Self {
+        Self {
             storage,
             shown,
             is_directory,
@@ -111,7 +92,7 @@ impl<'a> Output<'a> {
             compressing: Mutex::new(()),
             staging,
             written: 0.into(),
-        })
+        }
     }
 
     /// How a destination that is a single file is compressed.

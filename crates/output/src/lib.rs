@@ -9,7 +9,7 @@ mod files;
 mod sequencer;
 mod staging;
 
-pub use destination::Destination;
+pub use destination::{Claim, Destination};
 pub use files::{Append, FileSpec, Output};
 pub use sequencer::{Piece, Sequencer};
 pub use staging::Staging;

@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 
 use spillfold_error::Result;
-use spillfold_memory::Bytes;
+use spillfold_memory::{Bytes, simd};
 
 use crate::{Text, encoding_error, for_tuples};
 
@@ -65,10 +65,12 @@ pub fn hash_bytes(bytes: &[u8]) -> i32 {
 #[inline]
 pub fn encode_bytes_part(bytes: &[u8], out: &mut Bytes) {
     let mut rest = bytes;
-    while let Some(at) = memchr::memchr2(0, 1, rest) {
-        out.extend(&rest[..at]);
-        out.put([1, rest[at] + 1]);
-        rest = &rest[at + 1..];
+    if simd::contains_any(bytes, [0, 1]) {
+        while let Some(at) = memchr::memchr2(0, 1, rest) {
+            out.extend(&rest[..at]);
+            out.put([1, rest[at] + 1]);
+            rest = &rest[at + 1..];
+        }
     }
     out.extend(rest);
     out.push(0);
@@ -117,15 +119,22 @@ impl<'a> KeyReader<'a> {
     pub fn bytes(&mut self) -> Result<&'a [u8]> {
         let end = memchr::memchr(self.flip, self.rest).unwrap_or(self.rest.len());
         let part = &mut self.take(end + 1)?[..end];
-        let Some(mut len) = memchr::memchr(1, part) else { return Ok(part) };
-        let mut from = len;
-        while from < end {
-            let escaped = part[from] == 1 && from + 1 < end;
-            part[len] = if escaped { part[from + 1].wrapping_sub(1) } else { part[from] };
-            (len, from) = (len + 1, from + 1 + usize::from(escaped));
-        }
+        let len = unescape_part(part);
         Ok(&part[..len])
     }
+}
+
+/// Undoes in place the escapes of what [`encode_bytes_part`] wrote, given without its end. Returns the new length.
+#[inline]
+pub fn unescape_part(part: &mut [u8]) -> usize {
+    let Some(mut len) = memchr::memchr(1, part) else { return part.len() };
+    let mut from = len;
+    while from < part.len() {
+        let escaped = part[from] == 1 && from + 1 < part.len();
+        part[len] = if escaped { part[from + 1].wrapping_sub(1) } else { part[from] };
+        (len, from) = (len + 1, from + 1 + usize::from(escaped));
+    }
+    len
 }
 
 fn invert(bytes: &mut [u8]) {

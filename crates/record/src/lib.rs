@@ -13,7 +13,7 @@ mod text;
 mod value;
 
 pub use block::Blocks;
-pub use key::{Key, KeyReader, ToKey, encode_bytes_part, hash_bytes};
+pub use key::{Key, KeyReader, ToKey, encode_bytes_part, hash_bytes, unescape_part};
 pub use text::Text;
 pub use value::{ToValue, Value};
 

@@ -12,6 +12,9 @@ pub use spillfold_record::{Key, Serde, Text, ToKey, ToValue, Value};
 pub use spillfold_run::{Spool, SpoolReader};
 pub use spillfold_split::{Cells, Line, Lines, Source, Words, cells, words};
 
+#[cfg(feature = "table")]
+pub use spillfold_table as table;
+
 /// What it takes to write an input format, a key type or a fold on encoded bytes.
 pub mod extend {
     pub use spillfold_buffer::{Accumulators, RawFold};

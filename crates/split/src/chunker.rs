@@ -23,7 +23,13 @@ pub struct ChunkStart {
 impl ChunkStart {
     /// The start of what follows `bytes`.
     pub fn after(self, bytes: &[u8]) -> Self {
-        let line = self.line.map(|line| line + bytecount::count(bytes, b'\n') as u64);
+        // Whole records without any LF are from a file whose lines end in CR.
+        let lines = || {
+            Some(bytecount::count(bytes, b'\n'))
+                .filter(|count| *count > 0)
+                .unwrap_or_else(|| bytecount::count(bytes, b'\r'))
+        };
+        let line = self.line.map(|line| line + lines() as u64);
         Self { offset: self.offset + bytes.len() as u64, line }
     }
 

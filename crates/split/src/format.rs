@@ -43,6 +43,11 @@ pub trait InputFormat: Sync {
     /// Hands each record of a chunk to `sink`. The last chunk of a file may end in part of a record.
     fn read(&self, layout: &Self::Layout, chunk: Chunk<'_>, sink: &mut impl Sink<Self>) -> Result<()>;
 
+    /// The largest record, given the job's limit. Only a format that wraps other records needs more, up to twice.
+    fn record_limit(&self, usual: usize) -> usize {
+        usual
+    }
+
     /// Advice for a record that never ends, to be followed by advice on memory: "close the quote, or ".
     fn endless_record_hint(&self) -> &'static str {
         ""
@@ -91,4 +96,7 @@ pub trait Sink<F: InputFormat + ?Sized> {
 
     /// Takes bytes that are no valid record. Reading goes on if this succeeds.
     fn reject(&mut self, place: Range<usize>, cause: String) -> Result<()>;
+
+    /// Notes a row with nothing in it, which is no record.
+    fn blank(&mut self) {}
 }

@@ -82,7 +82,7 @@ impl Lines {
         while start < bytes.len() {
             ends.clear();
             let window = &bytes[scanned..bytes.len().min(scanned + SCAN_SIZE)];
-            simd::find_all(window, [b'\n', b'\n', self.other_end()], scanned as u32, &mut ends);
+            simd::find_all(window, [b'\n', self.other_end()], scanned as u32, &mut ends);
             scanned += window.len();
             if window.is_empty() {
                 ends.push(scanned as u32);

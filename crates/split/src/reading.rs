@@ -127,6 +127,9 @@ impl<'a> Reading<'a> {
     /// records as its format says, by reading it. The cuts depend on nothing else.
     pub fn survey<F: InputFormat>(self, format: &'a F, file: &InputFile, size: u64) -> Result<Vec<Extent>> {
         let by_records = if let Cutting::Records(count) = format.cutting() { Some(count) } else { None };
+        if by_records.is_some() && file.len == Some(0) {
+            return Ok(Vec::new());
+        }
         let Some(len) = file.len.filter(|len| file.is_seekable() && (by_records.is_some() || *len > size))
         else {
             return Ok(vec![Extent::Whole]);
@@ -172,16 +175,8 @@ impl<'a> Reading<'a> {
     ) -> Chunker<'a> {
         let (path, hint) = (file.path.clone(), format.endless_record_hint());
         let whole_records = Box::new(move |bytes: &[u8]| format.whole_records(&file.layout, bytes));
-        Chunker {
-            input,
-            path,
-            whole_records,
-            hint,
-            limits: self.limits,
-            next,
-            carry: Bytes::new(),
-            ended: false,
-        }
+        let limits = Limits { record: format.record_limit(self.limits.record), ..self.limits };
+        Chunker { input, path, whole_records, hint, limits, next, carry: Bytes::new(), ended: false }
     }
 
     fn start<F: InputFormat>(self, format: &F, file: &InputFile, keep: bool) -> Result<Start<'a, F::Layout>> {

@@ -89,9 +89,12 @@ impl<'a> Plan<'a> {
 
         let (mut lengths, mut count, mut work) = (Vec::new(), 0, 0u64);
         for split in plan.splits() {
-            let len = split.extent.range(&split.file).end - split.extent.range(&split.file).start;
-            let by_split = plan.feeds[split.feed].by_split;
-            lengths.extend(by_split.then_some(len));
+            let (range, Feed { by_split, format, .. }) =
+                (split.extent.range(&split.file), &plan.feeds[split.feed]);
+            let (len, by_split) = (range.end - range.start, *by_split);
+            // Hadoop's splits of so many lines start a byte early, bar the first.
+            let is_short = matches!(format.cutting(), Cutting::Records(_)) && range.start == 0;
+            lengths.extend(by_split.then_some(len.saturating_sub(is_short.into())));
             count += 1;
             work = work.saturating_add(match split.file.len {
                 _ if by_split => chunk_size,

@@ -147,8 +147,11 @@ impl<K, V> AnyInputs for Vec<MapInput<'_, K, V>> {
             }
             let Some(dealt) = &dealt else { break };
             let split = &dealt.split;
-            out.split =
-                Some(SplitInfo { path: split.file.path.clone(), range: split.extent.range(&split.file) });
+            out.split = Some(SplitInfo {
+                path: split.file.path.clone(),
+                file: split.file_number,
+                range: split.extent.range(&split.file),
+            });
             let mapper = match &mut running {
                 Some((_, mapper)) => mapper,
                 None => {

@@ -148,6 +148,10 @@ impl<F: InputFormat, M: Mapper<F>> Sink<F> for Feeder<'_, '_, M, M::Key, M::Valu
         self.records += 1;
         self.places.reject(&cause, place, self.out)
     }
+
+    fn blank(&mut self) {
+        self.out.count("input", "blank rows", 1);
+    }
 }
 
 /// Says where the records of a chunk are in their file.

@@ -1,0 +1,39 @@
+//! The `spillfold` command: arguments, progress and signals around the library's jobs.
+
+mod arguments;
+mod commands;
+mod progress;
+mod signals;
+mod streaming;
+mod summary;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use arguments::Arguments;
+use signals::Signals;
+
+fn main() -> ExitCode {
+    let signals = Signals::watch();
+    // Streaming has Hadoop's flags, which are not in the style of the others.
+    let status = if std::env::args_os().nth(1).is_some_and(|command| command == "streaming") {
+        streaming::run(std::env::args_os().skip(2).collect(), signals.cancel())
+    } else {
+        match commands::run(Arguments::parse(), signals.cancel()) {
+            Ok(()) => 0,
+            Err(_) if signals.cancel().is_cancelled() => 1,
+            Err(error) if error.is_closed_pipe() => signals::end_as_closed_pipe(),
+            Err(error) => {
+                // If even this cannot be written, the status still tells.
+                let _ = writeln!(io::stderr(), "spillfold: {error}");
+                error.exit_status()
+            }
+        }
+    };
+    if status != 0 {
+        signals.pass_on();
+    }
+    status.into()
+}

@@ -1,0 +1,36 @@
+//! Finding the columns that a user names.
+
+use spillfold_error::{Error, quoted};
+
+/// How many columns an error lists.
+const LISTED: usize = 12;
+
+fn plain(name: &[u8]) -> String {
+    String::from_utf8_lossy(name).trim().to_lowercase()
+}
+
+/// The columns called exactly `name`, or failing that, called so but for letter case and outer spaces.
+pub(crate) fn matches(names: &[Vec<u8>], name: &[u8]) -> Vec<usize> {
+    let those = |test: &dyn Fn(&[u8]) -> bool| {
+        (0..names.len()).filter(|column| test(&names[*column])).collect::<Vec<_>>()
+    };
+    let exact = those(&|other| other == name);
+    if exact.is_empty() { those(&|other| plain(other) == plain(name)) } else { exact }
+}
+
+/// The one column that `name` matches.
+pub(crate) fn find(names: &[Vec<u8>], name: &[u8]) -> Option<usize> {
+    let found = matches(names, name);
+    found.first().copied().filter(|_| found.len() == 1)
+}
+
+/// The error for a column that `input` does not have.
+pub(crate) fn unknown(input: &str, names: &[Vec<u8>], name: &[u8]) -> Error {
+    let likeness = |other: &Vec<u8>| strsim::jaro_winkler(&plain(name), &plain(other));
+    let nearest =
+        names.iter().filter(|other| likeness(other) > 0.8).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let suggestion = nearest.map_or(String::new(), |near| format!(" Did you mean {}?", quoted(near)));
+    let mut listed: Vec<String> = names.iter().take(LISTED).map(|name| quoted(name)).collect();
+    listed.extend((names.len() > LISTED).then(|| format!("and {} more", names.len() - LISTED)));
+    Error::Usage(format!("{input} has no column {}.{suggestion} It has {}", quoted(name), listed.join(", ")))
+}

@@ -1,0 +1,39 @@
+//! The commands of the `spillfold` program, for any program to call.
+//!
+//! Each takes a [`Job`](spillfold_engine::Job) that has its inputs and its output. Columns are named
+//! as on the command line: `COL[:num][:desc]`, where `COL` is a name or a number from 1.
+
+mod distinct;
+mod group;
+mod input;
+mod join;
+mod rejects;
+mod resort;
+mod rows;
+mod sort;
+mod split;
+mod top;
+mod words;
+
+use std::path::PathBuf;
+
+pub use distinct::{Distinct, Keep};
+pub use group::{Count, Group};
+pub use join::{Join, JoinKind};
+pub use sort::Sort;
+pub use split::Split;
+pub use top::Top;
+pub use words::Words;
+
+use crate::{Format, ReadOptions};
+
+/// What every command needs to know about its files.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// How the input is read.
+    pub read: ReadOptions,
+    /// The output's format, if it is not the input's.
+    pub to: Option<Format>,
+    /// Where to save bad records and go on. Without it, the first one stops the job.
+    pub rejects: Option<PathBuf>,
+}

@@ -1,0 +1,372 @@
+//! The reducer of a grouping: from partial results and streams to one row.
+
+use spillfold_engine::{Context, Reducer, Values};
+use spillfold_error::TaskResult;
+use spillfold_memory::Bytes;
+use spillfold_record::Text;
+use spillfold_record::block::load;
+use spillfold_run::Spool;
+
+use super::partial::{
+    LONG_NUMBER, Measure, NO_NUMBER, OCCURRENCES, PARTIAL, count_at, extreme_at, pick_at, sum_at,
+};
+use super::plan::{Output, Plan, Stream};
+use crate::commands::resort;
+use crate::commands::rows::Position;
+use crate::decimal::{Decimal, write_float};
+use crate::key::decode_number;
+use crate::writer::{Writer, Written, double_quotes, json_string};
+
+pub(super) struct Totals<'p> {
+    plan: &'p Plan<'p>,
+    slots: Vec<Total>,
+    picks: Vec<(Position, Vec<u8>)>,
+    /// How many values of each stream have gone by: with their repeats if numbers, and without if texts.
+    passed: Vec<u64>,
+    /// For each output that is a quantile, once its stream has begun.
+    quantiles: Vec<Option<Quantile>>,
+    /// The concat in progress: its output, whether it needs quotes, and its text as it will be written.
+    concat: Option<(usize, bool)>,
+    concat_text: Option<Spool>,
+    row: Progress,
+    has_written: bool,
+    scratch: Bytes,
+}
+
+#[derive(Clone, Default)]
+struct Total {
+    count: u64,
+    number: Option<Decimal>,
+    /// The most decimals of any value.
+    scale: u32,
+}
+
+#[derive(Clone)]
+struct Quantile {
+    /// It lies `fraction` of the way from the value of rank `low` to the next.
+    low: u64,
+    fraction: Decimal,
+    values: [Option<Decimal>; 2],
+}
+
+/// How much of the current row is written.
+#[derive(Default)]
+struct Progress {
+    /// Where it starts in the buffer, once its key is written.
+    start: Option<usize>,
+    outputs: usize,
+    /// Whether it has a concat, which may have left the buffer.
+    is_long: bool,
+}
+
+impl Total {
+    #[inline(always)]
+    fn add(&mut self, measure: Measure, number: Decimal, scale: u32) {
+        self.scale = self.scale.max(scale);
+        self.number = Some(match (self.number.take(), measure) {
+            (None, _) => number,
+            (Some(held), Measure::Least) => std::cmp::min_by(held, number, Decimal::compare),
+            (Some(held), Measure::Greatest) => std::cmp::max_by(held, number, Decimal::compare),
+            (Some(held), _) => held.plus(&number),
+        });
+    }
+}
+
+impl<'p> Totals<'p> {
+    pub fn new(plan: &'p Plan<'p>) -> Self {
+        Self {
+            plan,
+            slots: vec![Total::default(); plan.slots.fixed.len()],
+            picks: plan.slots.picks.iter().map(|pick| (pick.nowhere(), Vec::new())).collect(),
+            passed: vec![0; plan.streams.len()],
+            quantiles: vec![None; plan.outputs.len()],
+            concat: None,
+            concat_text: None,
+            row: Progress::default(),
+            has_written: false,
+            scratch: Bytes::new(),
+        }
+    }
+
+    #[inline(always)]
+    fn add_partial(&mut self, partial: &[u8]) {
+        for (slot, total) in self.plan.slots.fixed.iter().zip(&mut self.slots) {
+            let (mantissa, scale, seen) = match slot.measure {
+                Measure::Rows | Measure::Texts | Measure::Numbers => {
+                    total.count += count_at(partial, slot.at);
+                    continue;
+                }
+                Measure::Sum | Measure::SumOfSquares => {
+                    let (sum, scale) = sum_at(partial, slot.at);
+                    (sum, scale, scale)
+                }
+                Measure::Least | Measure::Greatest => {
+                    let (mantissa, scale, seen) = extreme_at(partial, slot.at);
+                    (mantissa.into(), scale, seen)
+                }
+            };
+            if scale != NO_NUMBER {
+                total.add(slot.measure, Decimal::Word(mantissa, scale.into()), seen.into());
+            }
+        }
+        let mut at = self.plan.slots.fixed_end;
+        for (pick, held) in self.plan.slots.picks.iter().zip(&mut self.picks) {
+            let (position, text, next) = pick_at(partial, at);
+            if pick.prefers(position, text, held.0) {
+                held.0 = position;
+                text.clone_into(&mut held.1);
+            }
+            at = next;
+        }
+    }
+
+    fn add_long_number(&mut self, value: &[u8]) {
+        let column = u32::from_le_bytes(load(value, 1)) as usize;
+        let number = self.plan.options.number(&value[5..]).and_then(Decimal::of).expect("the mapper read it");
+        let slots = self.plan.slots.fixed.iter().zip(&mut self.slots);
+        for (slot, total) in
+            slots.filter(|(slot, _)| slot.column == column && slot.measure > Measure::Numbers)
+        {
+            let number =
+                if slot.measure == Measure::SumOfSquares { number.times(&number) } else { number.clone() };
+            let scale = number.scale();
+            total.add(slot.measure, number, scale);
+        }
+    }
+
+    /// Takes the next value of a stream, which occurs `times`.
+    fn add_occurrences(&mut self, stream: usize, value: &[u8], times: u64) {
+        let before = self.passed[stream];
+        self.passed[stream] +=
+            if matches!(self.plan.streams[stream], Stream::Texts { .. }) { 1 } else { times };
+        for (output, quantile) in self.plan.outputs.iter().zip(&mut self.quantiles) {
+            let Output::Quantile { stream: own, count, share } = output else { continue };
+            if *own != stream {
+                continue;
+            }
+            let quantile = quantile.get_or_insert_with(|| {
+                let (low, fraction) =
+                    share.times(&Decimal::Word((self.slots[*count].count - 1).into(), 0)).split();
+                Quantile { low, fraction, values: [None, None] }
+            });
+            for (rank, found) in (quantile.low..).zip(&mut quantile.values) {
+                if (before..before + times).contains(&rank) {
+                    *found = Decimal::of(decode_number(value));
+                }
+            }
+        }
+    }
+
+    fn add_item(&mut self, key: &[u8], output: usize, text: &[u8], out: &mut Context<'_>) -> TaskResult {
+        let Output::Concat(separator) = &self.plan.outputs[output] else {
+            unreachable!("only a concat has items")
+        };
+        let is_first = self.concat.is_none_or(|(current, _)| current != output);
+        if is_first {
+            self.write_until(key, output, out)?;
+        }
+        let (_, needs_quotes) = self.concat.get_or_insert((output, false));
+        for part in [if is_first { &[][..] } else { separator }, text] {
+            self.scratch.clear();
+            let written = match &self.plan.writer {
+                Writer::Json(_) => {
+                    json_string(part, &mut self.scratch).map(|()| &self.scratch[1..self.scratch.len() - 1])?
+                }
+                Writer::Delimited(dialect) if dialect.is_special(part) => {
+                    *needs_quotes = true;
+                    dialect.open_quote(part, &mut self.scratch)?;
+                    double_quotes(part, &mut self.scratch);
+                    &self.scratch[1..]
+                }
+                Writer::Delimited(_) => part,
+            };
+            self.concat_text.get_or_insert_with(|| out.spool()).push(&[written])?;
+        }
+        Ok(())
+    }
+
+    /// Writes the key, and the outputs before `end` that are not written yet.
+    #[inline(always)]
+    fn write_until(&mut self, key: &[u8], end: usize, out: &mut Context<'_>) -> TaskResult {
+        if self.row.start.is_none() {
+            self.row.start = Some(out.buffer().len());
+            self.write_key(key, out.buffer())?;
+        }
+        for index in std::mem::replace(&mut self.row.outputs, end)..end {
+            match self.concat.take_if(|(output, _)| *output == index) {
+                Some((_, needs_quotes)) => self.write_concat(index, needs_quotes, out)?,
+                None => self.write_output(index, out.buffer())?,
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn write_key(&mut self, key: &[u8], out: &mut Bytes) -> Written {
+        let (plan, picks) = (self.plan, &self.picks);
+        plan.key.decode(
+            key,
+            &mut self.scratch,
+            #[inline(always)]
+            |index, text| match plan.key_picks.get(index) {
+                Some(Some(pick)) => write_pick(plan, index, &picks[*pick].1, out),
+                // The extra cells of a ragged row are numbered after the result's own columns.
+                _ => plan.writer.text(
+                    if index < plan.key_width { index } else { index + plan.outputs.len() },
+                    text,
+                    out,
+                ),
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn write_output(&self, index: usize, out: &mut Bytes) -> Written {
+        let (plan, slots, column) = (self.plan, &self.slots, self.plan.key_width + index);
+        let output = match &plan.outputs[index] {
+            Output::Pick(pick) => return write_pick(plan, column, &self.picks[*pick].1, out),
+            output => output,
+        };
+        plan.writer.number(
+            column,
+            plan.options.decimal_comma,
+            out,
+            #[inline(always)]
+            |out| match output {
+                Output::Count(slot) => _ = slots[*slot].count.write_text(out),
+                Output::Number(slot) => {
+                    _ = slots[*slot].number.as_ref().inspect(|number| number.write(slots[*slot].scale, out))
+                }
+                _ => _ = self.write_statistic(index, out),
+            },
+        )
+    }
+
+    /// Writes nothing, and returns `None`, where there are too few values.
+    fn write_statistic(&self, index: usize, out: &mut Bytes) -> Option<()> {
+        let slots = &self.slots;
+        match self.plan.outputs[index] {
+            Output::Distinct { stream } => _ = self.passed[stream].write_text(out),
+            Output::Mean { sum, count } => {
+                write_float(slots[sum].number.as_ref()?.ratio(slots[count].count.into(), false), out)
+            }
+            Output::Stddev { sum, squares, count } => {
+                let (count, sum) = (
+                    u128::from(Some(slots[count].count).filter(|count| *count > 1)?),
+                    slots[sum].number.as_ref()?,
+                );
+                let spread = slots[squares]
+                    .number
+                    .as_ref()?
+                    .times(&Decimal::Word(count as i128, 0))
+                    .minus(&sum.times(sum));
+                write_float(spread.ratio(count * (count - 1), true), out);
+            }
+            Output::Quantile { .. } => {
+                let Quantile { fraction, values: [low, high], .. } = self.quantiles[index].as_ref()?;
+                let low = low.as_ref()?;
+                match high.as_ref().filter(|_| fraction.compare(&Decimal::Word(0, 0)).is_ne()) {
+                    Some(high) => low
+                        .times(&Decimal::Word(1, 0).minus(fraction))
+                        .plus(&high.times(fraction))
+                        .write_shortest(out),
+                    None => low.write_shortest(out),
+                }
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn write_concat(&mut self, index: usize, needs_quotes: bool, out: &mut Context<'_>) -> TaskResult {
+        let quote: &[u8] =
+            if needs_quotes || matches!(self.plan.writer, Writer::Json(_)) { b"\"" } else { b"" };
+        self.plan.writer.begin(self.plan.key_width + index, out.buffer());
+        out.buffer().extend(quote);
+        let (text, step) = (self.concat_text.as_mut().expect("it has an item"), out.settings().io_size());
+        text.replay(|chunk| {
+            chunk.chunks(step).try_for_each(|part| {
+                out.buffer().extend(part);
+                out.end_part();
+                out.outcome()
+            })
+        })?;
+        text.clear();
+        out.buffer().extend(quote);
+        self.row.is_long = true;
+        Ok(())
+    }
+
+    /// Writes what is left of the row, and gets ready for the next.
+    #[inline(always)]
+    fn finish(&mut self, key: &[u8], out: &mut Context<'_>) -> TaskResult {
+        let plan = self.plan;
+        let draft = resort::begin_counted(self.slots.first().map_or(0, |rows| rows.count), plan.ranked, out);
+        self.write_until(key, plan.outputs.len(), out)?;
+        let Progress { start, is_long, .. } = std::mem::take(&mut self.row);
+        if !is_long || matches!(plan.writer, Writer::Json(_)) {
+            plan.writer.end(plan.key_width + plan.outputs.len(), start.unwrap_or(0), out.buffer());
+        }
+        resort::end_counted(draft, out);
+        self.has_written = true;
+        self.slots.iter_mut().for_each(|total| *total = Total::default());
+        for (pick, held) in plan.slots.picks.iter().zip(&mut self.picks) {
+            held.0 = pick.nowhere();
+            held.1.clear();
+        }
+        if plan.key.closed {
+            self.passed.fill(0);
+            self.quantiles.fill(None);
+        }
+        Ok(())
+    }
+}
+
+fn write_pick(plan: &Plan<'_>, column: usize, text: &[u8], out: &mut Bytes) -> Written {
+    if text.is_empty() {
+        plan.writer.number(column, false, out, |_| {})
+    } else if plan.picks_tokens {
+        plan.writer.begin(column, out);
+        out.extend(text);
+        Ok(())
+    } else {
+        plan.writer.text(column, text, out)
+    }
+}
+
+impl Reducer<Vec<u8>, Vec<u8>> for Totals<'_> {
+    const INDEPENDENT_KEYS: bool = true;
+
+    #[inline(always)]
+    fn reduce(
+        &mut self,
+        group: &[u8],
+        values: &mut Values<'_, Vec<u8>, Vec<u8>>,
+        out: &mut Context<'_>,
+    ) -> TaskResult {
+        while let Some((key, value)) = values.try_next_with_key()? {
+            match value[0] {
+                PARTIAL => self.add_partial(value),
+                LONG_NUMBER => self.add_long_number(value),
+                // The group's first key is the group and a 0, where this one has its stream.
+                kind => match (usize::from(key[group.len() - 1]) - 1, kind) {
+                    (stream, OCCURRENCES) => {
+                        self.add_occurrences(stream, &key[group.len()..], count_at(value, 1))
+                    }
+                    (stream, _) => {
+                        let Stream::Items { output, .. } = self.plan.streams[stream] else {
+                            unreachable!("it holds an item")
+                        };
+                        self.add_item(group, output, &value[1..], out)?;
+                    }
+                },
+            }
+        }
+        self.finish(group, out)
+    }
+
+    /// With no key there is one group, so one instance gets all that there is.
+    fn cleanup(&mut self, out: &mut Context<'_>) -> TaskResult {
+        if self.plan.always_one_row && !self.has_written { self.finish(&[], out) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,237 @@
+//! A command's input: its format, its columns, and how its rows are written.
+
+use std::sync::Arc;
+
+use spillfold_engine::{Input, Job};
+use spillfold_error::{BadRecord, Error, Result, quoted};
+use spillfold_split::{Listing, Opened, Source};
+
+use super::{Options, rejects};
+use crate::decimal::Decimal;
+use crate::delimited::{Dialect, MOST_COLUMNS};
+use crate::key::{Part, RowKey, Whole};
+use crate::writer::Writer;
+use crate::{Format, Layout, Table, columns};
+
+/// Files whose start has been looked at.
+pub(super) struct TableInput<'o> {
+    pub options: &'o Options,
+    pub listing: Arc<Listing>,
+    pub format: Format,
+    /// The first file that is not empty.
+    first: Option<Arc<Opened<Layout>>>,
+    /// The cells of a row. In JSON they are the columns that have been asked for.
+    pub names: Vec<Vec<u8>>,
+    /// In JSON, how many of them make up the whole table, if it is written as one.
+    table_width: Option<usize>,
+}
+
+pub(super) fn usage(BadRecord(cause): BadRecord) -> Error {
+    Error::Usage(cause)
+}
+
+impl<'o> TableInput<'o> {
+    /// Opens the job's inputs, and sets the job up to save their rejects.
+    pub fn of_job<'a>(mut job: Job<'a>, options: &'o Options) -> Result<(Job<'a>, Self)> {
+        let sources = job.take_inputs();
+        let input = Self::open(&job, &sources, options)?;
+        Ok((rejects::attach(job, options, &[&input.listing])?, input))
+    }
+
+    pub fn open(job: &Job<'_>, sources: &[Source], options: &'o Options) -> Result<Self> {
+        let listing = job.list(sources)?;
+        let named =
+            || listing.files().map(|file| Format::of(&file.path)).find_map(Result::transpose).transpose();
+        let format = options
+            .read
+            .format
+            .map_or_else(named, |format| Ok(Some(format)))
+            .map_err(Error::Usage)?
+            .unwrap_or(Format::Lines);
+        let table = Table::with_options(format, options.read.clone())?;
+        let is_unfit = |opened: &Result<Arc<Opened<Layout>>>| {
+            opened.as_ref().is_ok_and(|opened| opened.layout.names.is_empty())
+        };
+        let first = job.peek(|reading| {
+            listing
+                .files()
+                .map(|file| reading.peek(&table, &file))
+                .find(|opened| !is_unfit(opened))
+                .transpose()
+        })?;
+        let names =
+            first.as_ref().filter(|_| format != Format::JsonLines).map(|first| first.layout.names.clone());
+        Ok(Self { options, listing, format, first, names: names.unwrap_or_default(), table_width: None })
+    }
+
+    /// The columns that the start of the input shows.
+    fn known_names(&self) -> &[Vec<u8>] {
+        self.first.as_ref().map_or(&[], |first| &first.layout.names)
+    }
+
+    fn layout(&self) -> Option<&Layout> {
+        self.first.as_ref().map(|first| &first.layout)
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.format == Format::JsonLines
+    }
+
+    pub fn output_format(&self) -> Format {
+        self.options.to.unwrap_or(self.format)
+    }
+
+    /// Whether a result from this input starts with a header.
+    pub fn wants_header(&self) -> bool {
+        let of_json =
+            self.is_json() && self.output_format().is_delimited() && self.options.read.header != Some(false);
+        self.layout().is_some_and(|layout| layout.has_header || of_json)
+    }
+
+    /// The writer for a result with these columns.
+    pub fn writer(&self, names: &[Vec<u8>]) -> Result<Writer> {
+        let own = self.layout().and_then(|layout| layout.dialect);
+        Ok(Writer::Delimited(match self.output_format() {
+            Format::JsonLines => return Writer::json(names).map_err(usage),
+            Format::Lines => own.unwrap_or(Dialect { delimiter: b'\t', quotes: false }),
+            format => {
+                let usual =
+                    Dialect { delimiter: if format == Format::Csv { b',' } else { b'\t' }, quotes: true };
+                own.filter(|_| format == self.format).unwrap_or(usual)
+            }
+        }))
+    }
+
+    /// The writer for a result with these columns, and its header.
+    pub fn writer_with_header(&self, names: &[Vec<u8>]) -> Result<(Writer, Vec<u8>)> {
+        let writer = self.writer(names)?;
+        let header = writer.header(if self.wants_header() { names } else { &[] }).map_err(usage)?;
+        Ok((writer, header))
+    }
+
+    /// The writer for a result made of this input's rows, and its header. Call it before naming any column.
+    pub fn row_writer(&mut self) -> Result<(Writer, Vec<u8>)> {
+        if self.output_format().is_delimited() {
+            self.read_as_table();
+        }
+        self.writer_with_header(&self.names)
+    }
+
+    /// Makes the cells of JSON rows the fields of its first objects.
+    pub fn read_as_table(&mut self) {
+        if self.is_json() {
+            self.names = self.known_names().to_vec();
+            self.table_width = Some(self.names.len());
+        }
+    }
+
+    /// The columns of the table, without any paths into them.
+    pub fn own_names(&self) -> &[Vec<u8>] {
+        &self.names[..self.table_width.unwrap_or(self.names.len())]
+    }
+
+    fn shown(&self) -> String {
+        self.first.as_ref().map_or("the input".into(), |first| first.path.display().to_string())
+    }
+
+    /// The cell of each row that holds a column, given by its name or its number from 1.
+    pub fn column(&mut self, name: &str, numeric: bool) -> Result<usize> {
+        let (known, number) = (
+            self.known_names(),
+            name.trim().parse::<usize>().ok().filter(|n| (1..=MOST_COLUMNS).contains(n)),
+        );
+        let is_undivided = self.format == Format::Lines && self.options.read.delimiter.is_none();
+        let column = match columns::matches(known, name.as_bytes())[..] {
+            [column] => Some(column),
+            [a, b, ..] => {
+                let (shown, name) = (self.shown(), quoted(name.as_bytes()));
+                return Err(Error::Usage(format!(
+                    "{shown} has {name} as columns {} and {}; give the number of one",
+                    a + 1,
+                    b + 1
+                )));
+            }
+            // Lines may have more cells than the first.
+            [] => number
+                .filter(|n| *n <= known.len() || self.format == Format::Lines && !is_undivided)
+                .map(|n| n - 1),
+        };
+        if self.is_json() || self.first.is_none() {
+            // A field may first appear further on. Whether any record has it is checked after the map.
+            let name = column.and_then(|column| known.get(column)).map_or(name.into(), Vec::clone);
+            let cell = self.names.iter().position(|other| *other == name).unwrap_or(self.names.len());
+            self.names.extend((cell == self.names.len()).then_some(name));
+            return Ok(cell);
+        }
+        let column = column.ok_or_else(|| match is_undivided {
+            true => Error::Usage(format!(
+                "{} is read as lines, which have no columns; give --delimiter, or --format csv",
+                self.shown()
+            )),
+            false => columns::unknown(&self.shown(), known, name.as_bytes()),
+        })?;
+        let read = &self.options.read;
+        if let Some(name) =
+            known.get(column).filter(|_| numeric && read.header.is_none() && self.format.is_delimited())
+            && read.number(name).and_then(Decimal::of).is_some()
+        {
+            let (shown, name) = (self.shown(), quoted(name));
+            let choice = "give --no-header if that row is data, or --header if it names the columns";
+            return Err(Error::Usage(format!(
+                "{shown}, line 1: the name of a column of numbers is the number {name}; {choice}"
+            )));
+        }
+        Ok(column)
+    }
+
+    /// The name of a column, for a result's header.
+    pub fn name_of(&self, column: usize) -> Vec<u8> {
+        self.names.get(column).cloned().unwrap_or_else(|| (column + 1).to_string().into())
+    }
+
+    /// A key of columns, each `COL[:num][:desc]`, perhaps with commas between several.
+    pub fn key(&mut self, specs: &[String]) -> Result<RowKey> {
+        let mut parts = Vec::new();
+        for spec in specs {
+            let is_name =
+                |input: &Self, text: &str| !columns::matches(input.known_names(), text.as_bytes()).is_empty();
+            let whole = spec.trim_end_matches(":desc").trim_end_matches(":num").trim_end_matches(":desc");
+            for mut name in if is_name(self, whole) { vec![&**spec] } else { spec.split(',').collect() } {
+                let mut part = Part::default();
+                while let Some((rest, option)) = name.rsplit_once(':').filter(|_| !is_name(self, name)) {
+                    match option {
+                        "num" => part.numeric = true,
+                        "desc" => part.descending = true,
+                        "asc" => {}
+                        _ => break,
+                    }
+                    name = rest;
+                }
+                parts.push(Part { column: self.column(name, part.numeric)?, ..part });
+            }
+        }
+        Ok(RowKey::new(parts))
+    }
+
+    /// As [`key`](Self::key), but with no columns it is the whole record.
+    pub fn key_or_record(&mut self, specs: &[String]) -> Result<RowKey> {
+        let whole =
+            specs.is_empty().then_some(Whole { by_cell: self.format.is_delimited(), descending: false });
+        Ok(RowKey { whole, ..self.key(specs)? })
+    }
+
+    /// The files with a reader of the columns named so far, and the job with a check that they exist.
+    pub fn read<'a>(&self, job: Job<'a>) -> Result<(Job<'a>, Input<Table>)> {
+        let mut table = Table::with_options(self.format, self.options.read.clone())?;
+        if self.first.is_some() || self.is_json() {
+            table = table.with_columns(self.names.clone(), !self.is_json() || self.table_width.is_some());
+            table.paths = self.names.len() - self.own_names().len();
+        }
+        let (unseen, names, known, shown) =
+            (table.unseen_column(), self.names.clone(), self.known_names().to_vec(), self.shown());
+        let job = job.after_map(move || {
+            unseen().map_or(Ok(()), |cell| Err(columns::unknown(&shown, &known, &names[cell])))
+        });
+        Ok((job, Input::listed(self.listing.clone()).format(table)))
+    }
+}

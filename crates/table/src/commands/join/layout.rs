@@ -1,0 +1,260 @@
+//! The columns of a join's result: the left ones, then the right ones without their key.
+
+use std::ops::Range;
+
+use spillfold_error::{BadRecord, Result};
+use spillfold_memory::Bytes;
+use spillfold_record::block::load;
+
+use super::JoinKind;
+use crate::commands::input::{TableInput, usage};
+use crate::delimited::Dialect;
+use crate::key::RowKey;
+use crate::writer::{Writer, Written, json_name};
+use crate::{Format, Row, json};
+
+/// Writes each side's rows for the shuffle, and then puts them together.
+///
+/// A right row is its part of a pair. If it may be written alone, that follows its length and
+/// precedes what stands in for the left row.
+pub(super) struct Layout {
+    kind: JoinKind,
+    left: Writer,
+    right: Right,
+}
+
+enum Right {
+    Cells {
+        dialect: Dialect,
+        width: usize,
+        /// The stretches of right columns between its key columns.
+        kept: Vec<Range<usize>>,
+        /// For each left column, the right one that fills it when there is no left row.
+        stand_ins: Vec<Option<usize>>,
+        /// Whether rows are plain lines, which may have any number of cells.
+        is_loose: bool,
+    },
+    Members {
+        writer: Writer,
+        /// Each key column's name on the right and on the left.
+        key: Vec<(Vec<u8>, Vec<u8>)>,
+    },
+}
+
+type Keyed<'a> = (&'a TableInput<'a>, &'a RowKey);
+
+fn unclashed(mut name: Vec<u8>, is_taken: impl Fn(&[u8]) -> bool) -> Vec<u8> {
+    while is_taken(&name) {
+        name.extend(b"_right");
+    }
+    name
+}
+
+impl Layout {
+    /// The layout and the result's header.
+    pub fn new(
+        kind: JoinKind,
+        (left, left_key): Keyed<'_>,
+        (right, right_key): Keyed<'_>,
+    ) -> Result<(Self, Vec<u8>)> {
+        let pairs =
+            left_key.parts.iter().zip(&right_key.parts).map(|(left, right)| (left.column, right.column));
+        let (mut names, left_writer) = (left.own_names().to_vec(), left.writer(left.own_names())?);
+        let is_json = left.is_json() && left.output_format() == Format::Lines;
+        let (Writer::Delimited(dialect), false) = (&left_writer, is_json) else {
+            let key =
+                pairs.map(|(on_left, on_right)| (right.name_of(on_right), left.name_of(on_left))).collect();
+            let right = Right::Members { writer: Writer::json(right.own_names()).map_err(usage)?, key };
+            return Ok((Self { kind, left: left_writer, right }, Vec::new()));
+        };
+        let (dialect, width) = (*dialect, right.own_names().len());
+        let is_key = |column: usize| {
+            right_key.whole.is_some() || right_key.parts.iter().any(|part| part.column == column)
+        };
+        let mut kept: Vec<Range<usize>> = Vec::new();
+        for column in (0..width).filter(|column| kind.pairs() && !is_key(*column)) {
+            match kept.last_mut().filter(|last| last.end == column) {
+                Some(last) => last.end += 1,
+                None => kept.push(column..column + 1),
+            }
+            let own = right.name_of(column);
+            names.push(unclashed(own.clone(), |name| {
+                names.iter().any(|other| other == name)
+                    || *name != own && right.names.iter().any(|other| other == name)
+            }));
+        }
+        let stand_in = |column| {
+            pairs.clone().find(|pair| pair.0 == column).map(|pair| pair.1).or(left_key.whole.map(|_| column))
+        };
+        let stand_ins = (0..left.own_names().len()).map(stand_in).collect();
+        let has_header = left.wants_header() || right.wants_header() && left.listing.total_len() == Some(0);
+        let header = left_writer.header(if has_header { &names } else { &[] }).map_err(usage)?;
+        let right =
+            Right::Cells { dialect, width, kept, stand_ins, is_loose: left.output_format() == Format::Lines };
+        Ok((Self { kind, left: left_writer, right }, header))
+    }
+
+    #[inline(always)]
+    pub fn left(&self, row: &Row<'_>, out: &mut Bytes) -> Written {
+        if let Right::Cells { stand_ins, is_loose: false, .. } = &self.right
+            && row.own_width() != stand_ins.len()
+            && self.kind.pairs()
+        {
+            return Err(misfit(row, stand_ins.len()));
+        }
+        self.left.row(row, out)
+    }
+
+    #[inline(always)]
+    pub fn right(&self, row: &Row<'_>, out: &mut Bytes) -> Written {
+        if !self.kind.pairs() {
+            return Ok(());
+        }
+        if !self.kind.keeps_lone(false) {
+            return self.right.part_of_pair(row, out);
+        }
+        out.put([0; 4]);
+        let start = out.len();
+        self.right.part_of_pair(row, out)?;
+        let len = (out.len() - start) as u32;
+        out[start - 4..start].copy_from_slice(&len.to_le_bytes());
+        self.right.stand_in(row, out)
+    }
+
+    /// A right row's part of a pair, and what stands in for a left row.
+    #[inline(always)]
+    fn parts<'a>(&self, right: &'a [u8]) -> (&'a [u8], &'a [u8]) {
+        if self.kind.keeps_lone(false) {
+            right[4..].split_at(u32::from_le_bytes(load(right, 0)) as usize)
+        } else {
+            (right, &[])
+        }
+    }
+
+    #[inline(always)]
+    pub fn pair(&self, left: &[u8], right: &[u8], out: &mut Bytes) -> Written {
+        let right = self.parts(right).0;
+        if let Right::Members { .. } = self.right {
+            return merge_objects(left, right, out);
+        }
+        out.extend(left);
+        out.extend(right);
+        Ok(())
+    }
+
+    pub fn lone_left(&self, left: &[u8], out: &mut Bytes) {
+        out.extend(left);
+        if let Right::Cells { dialect, kept, .. } = &self.right {
+            kept.iter().cloned().flatten().for_each(|_| out.push(dialect.delimiter));
+        }
+    }
+
+    pub fn lone_right(&self, right: &[u8], out: &mut Bytes) -> Written {
+        self.pair(self.parts(right).1, right, out)
+    }
+}
+
+#[cold]
+fn misfit(row: &Row<'_>, width: usize) -> BadRecord {
+    let cells = row.own_width();
+    BadRecord(format!(
+        "the row has {cells} cells where the first has {width}, so the joined columns would not line up; set such rows aside with --rejects FILE"
+    ))
+}
+
+impl Right {
+    #[inline(always)]
+    fn part_of_pair(&self, row: &Row<'_>, out: &mut Bytes) -> Written {
+        let Self::Cells { dialect, width, kept, is_loose, .. } = self else {
+            return self.members(row, false, out);
+        };
+        for columns in kept {
+            out.push(dialect.delimiter);
+            dialect.cells(row, columns.clone(), out)?;
+        }
+        if row.own_width() > *width {
+            if !is_loose {
+                return Err(misfit(row, *width));
+            }
+            out.push(dialect.delimiter);
+            dialect.cells(row, *width..row.own_width(), out)?;
+        }
+        Ok(())
+    }
+
+    fn stand_in(&self, row: &Row<'_>, out: &mut Bytes) -> Written {
+        let Self::Cells { dialect, stand_ins, .. } = self else { return self.members(row, true, out) };
+        let cells = stand_ins.iter().map(|column| column.map_or(&[][..], |column| row.cell(column)));
+        cells.enumerate().try_for_each(|(column, text)| Writer::Delimited(*dialect).text(column, text, out))
+    }
+
+    /// An object with the row's key members under their left names, or with all its others.
+    fn members(&self, row: &Row<'_>, of_key: bool, out: &mut Bytes) -> Written {
+        let Self::Members { writer, key } = self else { unreachable!("cells are written by the callers") };
+        let (mut object, mut members) = (Bytes::new(), Members::new(out));
+        if !row.is_json() {
+            writer.row(row, &mut object)?;
+        }
+        for_each_member(if row.is_json() { row.raw() } else { &object }, |name, value| {
+            match key.iter().find(|(on_right, _)| on_right == name) {
+                Some((_, on_left)) if of_key => members.push(on_left, value),
+                None if !of_key => members.push(name, value),
+                _ => Ok(()),
+            }
+        })?;
+        members.end();
+        Ok(())
+    }
+}
+
+fn for_each_member<'a>(object: &'a [u8], mut each: impl FnMut(&[u8], &'a [u8]) -> Written) -> Written {
+    let mut outcome = Ok(());
+    json::members(object, |name, value| {
+        outcome = std::mem::replace(&mut outcome, Ok(())).and_then(|()| each(name, value))
+    })
+    .map_err(BadRecord)?;
+    outcome
+}
+
+/// An object that is being written.
+struct Members<'a> {
+    out: &'a mut Bytes,
+    is_empty: bool,
+}
+
+impl<'a> Members<'a> {
+    fn new(out: &'a mut Bytes) -> Self {
+        out.push(b'{');
+        Self { out, is_empty: true }
+    }
+
+    fn push(&mut self, name: &[u8], value: &[u8]) -> Written {
+        self.out.put_first([b','], usize::from(!std::mem::take(&mut self.is_empty)));
+        json_name(name, self.out).map(|()| self.out.extend(value))
+    }
+
+    fn end(self) {
+        self.out.push(b'}');
+    }
+}
+
+/// The left object unchanged, with the members of the right one added.
+fn merge_objects(left: &[u8], right: &[u8], out: &mut Bytes) -> Written {
+    let open = left.trim_ascii_end().strip_suffix(b"}").unwrap_or(left).trim_ascii_end();
+    out.extend(open);
+    let mut members = Members { out, is_empty: open.ends_with(b"{") };
+    let has = |object: &[u8], name: &[u8]| {
+        // A name that is nowhere in the text, escaped or not, needs no parsing to rule out.
+        let mut found = false;
+        if memchr::memmem::find(object, name).is_some() || memchr::memchr(b'\\', object).is_some() {
+            let _ = json::members(object, |other, _| found |= other == name);
+        }
+        found
+    };
+    for_each_member(right, |own, value| match has(left, own) {
+        false => members.push(own, value),
+        true => members.push(&unclashed(own.into(), |name| has(left, name) || has(right, name)), value),
+    })?;
+    members.end();
+    Ok(())
+}

@@ -1,0 +1,177 @@
+//! `split`.
+
+use std::convert::Infallible;
+use std::fmt::Write;
+
+use spillfold_codec::Codec;
+use spillfold_engine::{FileKind, Job, OutputFormat, Summary, key};
+use spillfold_error::{BadRecord, Result, TaskResult};
+use spillfold_memory::Bytes;
+
+use super::Options;
+use super::input::TableInput;
+use super::rows::Rows;
+use crate::decimal::Decimal;
+use crate::key::{RowKey, decode_number};
+
+/// A name is broken into directories of this length, which leaves room for its ending.
+const LONGEST_NAME: usize = 180;
+/// Escaped, a key this long still leaves room for the output directory in a path of 4096 bytes.
+const LONGEST_KEY: usize = 1000;
+
+/// One file for each key.
+#[derive(Clone, Debug, Default)]
+pub struct Split {
+    /// The columns that pick a row's file.
+    pub key: Vec<String>,
+    /// The columns that order the rows of a file. With none they are in input order.
+    pub sort_by: Vec<String>,
+    /// Whether files are named `COLUMN=VALUE/part-00000.csv`, as Hive, Spark and DuckDB read them.
+    pub hive: bool,
+}
+
+impl Split {
+    /// Runs the command. The job's output must be a directory.
+    pub fn run(&self, job: Job<'_>, options: &Options) -> Result<Summary> {
+        let (job, mut input) = TableInput::of_job(job, options)?;
+        let (rows, header, group) = Rows::grouped(&mut input, &self.key, &self.sort_by)?;
+        let (job, files) = input.read(job)?;
+        let output = job.file_format(Lines { header })?;
+        let suffix = job.settings()?.codec.map_or(String::new(), |codec| format!(".{}", codec.extension()));
+        let names = Names {
+            columns: self.hive.then(|| group.parts.iter().map(|part| input.name_of(part.column)).collect()),
+            extension: format!(".{}{suffix}", input.output_format().extension()),
+            key: &group,
+        };
+        let input = files.map(|row, out| {
+            if group.parts.iter().map(|part| row.cell(part.column).len() + 1).sum::<usize>() > LONGEST_KEY {
+                return Err(BadRecord(format!(
+                    "its key is too long for a file's name, which takes {LONGEST_KEY} bytes"
+                ))
+                .into());
+            }
+            rows.emit(&row, &[], out)
+        });
+        let mapped =
+            job.set(key::LAZY_OUTPUT, true).map_inputs([input]).group_by_prefix(|key| group.len_in(key));
+        let write = mapped.reduce(|key, rows, out| {
+            let path = names.path(key);
+            while let Some(row) = rows.try_next()? {
+                out.write_file(&output, &path, (), row);
+            }
+            Ok(())
+        });
+        let mut summary = write.run()?;
+        summary.records_out = std::mem::take(&mut summary.named_records_out);
+        Ok(summary)
+    }
+}
+
+struct Lines {
+    header: Vec<u8>,
+}
+
+impl OutputFormat for Lines {
+    type Key = ();
+    type Value = Vec<u8>;
+
+    #[inline]
+    fn write(&self, (): (), line: &[u8], out: &mut Bytes) -> TaskResult {
+        out.extend(line);
+        out.push(b'\n');
+        Ok(())
+    }
+
+    fn file_kind(&self, codec: Option<Codec>) -> FileKind {
+        FileKind { header: self.header.clone(), codec, seal: None }
+    }
+}
+
+/// Turns keys into paths that stay inside the directory, differ even if case is ignored, are never
+/// hidden, and can be read back.
+struct Names<'a> {
+    key: &'a RowKey,
+    /// The names of the key's columns, for Hive's layout.
+    columns: Option<Vec<Vec<u8>>>,
+    extension: String,
+}
+
+impl Names<'_> {
+    fn path(&self, key: &[u8]) -> String {
+        let (mut names, mut number) = (vec![String::new()], Bytes::new());
+        let Ok(()) = self.key.decode::<Infallible>(key, &mut Bytes::new(), |index, text| {
+            let mut text = text;
+            if self.key.parts[index].numeric {
+                number.clear();
+                Decimal::of(decode_number(text)).inspect(|value| value.write_shortest(&mut number));
+                text = &number;
+            }
+            let name = names.last_mut().expect("there is one");
+            match &self.columns {
+                Some(columns) => {
+                    escape(&columns[index], true, name);
+                    name.push('=');
+                    // Readers take the value from the directory's name, so nothing can be added to tell cases apart.
+                    if text.is_empty() {
+                        name.push_str("__HIVE_DEFAULT_PARTITION__")
+                    } else {
+                        escape(text, false, name)
+                    }
+                    names.push(String::new());
+                }
+                None => {
+                    name.extend((index > 0).then_some(','));
+                    if text.is_empty() { name.push('%') } else { escape(text, true, name) }
+                }
+            }
+            Ok(())
+        });
+        let last = names.len() - 1;
+        names[last] =
+            if self.columns.is_some() { "part-00000".into() } else { with_capitals_noted(&names[last]) };
+        names.iter().map(|name| broken_up(name)).collect::<Vec<_>>().join("/") + &self.extension
+    }
+}
+
+/// Percent-encodes all but letters, digits, Chinese characters, `-`, and `_` and `.` after the start.
+fn escape(text: &[u8], keeps_capitals: bool, name: &mut String) {
+    let start = name.len();
+    for chunk in text.utf8_chunks() {
+        for char in chunk.valid().chars() {
+            match char {
+                'a'..='z' | '0'..='9' | '-' | '\u{4e00}'..='\u{9fff}' => name.push(char),
+                'A'..='Z' if keeps_capitals => name.push(char),
+                '_' | '.' if name.len() > start => name.push(char),
+                _ => percent(char.encode_utf8(&mut [0; 4]).as_bytes(), name),
+            }
+        }
+        percent(chunk.invalid(), name);
+    }
+}
+
+fn percent(bytes: &[u8], name: &mut String) {
+    bytes.iter().for_each(|byte| _ = write!(name, "%{byte:02x}"));
+}
+
+/// Adds `~` and a hexadecimal digit for each four letters, with a bit for each capital: `Us~1`, `US~3`.
+fn with_capitals_noted(name: &str) -> String {
+    let letters: Vec<u8> = name.bytes().filter(u8::is_ascii_alphabetic).collect();
+    let digit = |four: &[u8]| {
+        four.iter().rev().fold(0, |bits, letter| bits << 1 | u32::from(letter.is_ascii_uppercase()))
+    };
+    let capitals: String = letters.chunks(4).filter_map(|four| char::from_digit(digit(four), 16)).collect();
+    match capitals.trim_end_matches('0') {
+        "" => name.into(),
+        capitals => format!("{name}~{capitals}"),
+    }
+}
+
+/// Breaks a long name into directories. A `+` on both sides of each break keeps every part visible and unlike any other name.
+fn broken_up(mut name: &str) -> String {
+    let mut path = String::new();
+    while name.len() > LONGEST_NAME {
+        let (part, rest) = name.split_at(name.floor_char_boundary(LONGEST_NAME));
+        (path, name) = (path + part + "+/+", rest);
+    }
+    path + name
+}

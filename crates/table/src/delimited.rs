@@ -1,0 +1,277 @@
+//! Taking CSV apart, and finding where it can be cut.
+//!
+//! A quote opens a cell only at the cell's start, and is plain text elsewhere. LF, CRLF and CR end a
+//! record outside quotes. Both halves of this module follow those rules, even through a bad record.
+
+use std::ops::Range;
+
+use memchr::{memchr, memchr3, memrchr2};
+use spillfold_memory::simd;
+use spillfold_split::lines::SCAN_SIZE;
+
+/// The most cells that a row may have.
+pub(crate) const MOST_COLUMNS: usize = 100_000;
+
+/// How much of a chunk's end is tried for a foothold, before all of it is scanned.
+const TAIL: usize = 4 << 10;
+
+/// How a file separates and quotes its cells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Dialect {
+    pub delimiter: u8,
+    pub quotes: bool,
+}
+
+/// What a record holds beside plain cells, from the mildest to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Quoting {
+    None,
+    /// Quotes around cells, or as plain text inside unquoted ones.
+    Simple,
+    /// Doubled quotes inside quoted cells.
+    Escaped,
+    TextAfterQuote,
+    Unclosed,
+    TooWide,
+}
+
+/// One record, which may be blank.
+#[derive(Clone, Debug)]
+pub(crate) struct Scanned<'a> {
+    pub place: Range<usize>,
+    /// Where each cell starts, with its quotes, and then one past where the record ends.
+    pub starts: &'a [u32],
+    pub quoting: Quoting,
+}
+
+/// The offsets of delimiters, quotes and line ends, found a window at a time.
+struct Marks<'a> {
+    bytes: &'a [u8],
+    needles: [u8; 4],
+    found: Vec<u32>,
+    scanned: usize,
+}
+
+impl Marks<'_> {
+    /// Takes the mark at `index`, or the first of the next window that has any.
+    #[inline(always)]
+    fn next(&mut self, index: &mut usize) -> Option<usize> {
+        if *index >= self.found.len() {
+            *index = 0;
+            self.refill();
+        }
+        let mark = *self.found.get(*index)?;
+        *index += 1;
+        Some(mark as usize)
+    }
+
+    #[inline(never)]
+    fn refill(&mut self) {
+        self.found.clear();
+        while self.found.is_empty() && self.scanned < self.bytes.len() {
+            let window = &self.bytes[self.scanned..self.bytes.len().min(self.scanned + SCAN_SIZE)];
+            simd::find_all(window, self.needles, self.scanned as u32, &mut self.found);
+            self.scanned += window.len();
+        }
+    }
+}
+
+impl Dialect {
+    /// Calls `each` with every record of `bytes`, which start between records.
+    #[inline(always)]
+    pub fn scan<E>(self, bytes: &[u8], mut each: impl FnMut(Scanned<'_>) -> Result<(), E>) -> Result<(), E> {
+        let needles = [self.delimiter, b'\n', b'\r', if self.quotes { b'"' } else { b'\n' }];
+        let (mut marks, mut index) = (Marks { bytes, needles, found: Vec::new(), scanned: 0 }, 0);
+        let (mut starts, mut start) = (vec![0; 64], 0);
+        while start < bytes.len() {
+            let (mut cells, mut quoting) = (1, Quoting::None);
+            starts[0] = start as u32;
+            let end = loop {
+                let Some(at) = marks.next(&mut index) else { break bytes.len() };
+                if bytes[at] == self.delimiter {
+                    if cells + 1 >= starts.len() {
+                        if cells >= MOST_COLUMNS {
+                            (cells, quoting) = (cells - 1, Quoting::TooWide);
+                        }
+                        starts.resize((2 * cells).min(MOST_COLUMNS) + 1, 0);
+                    }
+                    starts[cells] = at as u32 + 1;
+                    cells += 1;
+                } else if bytes[at] != b'"' {
+                    break at;
+                } else if at == starts[cells - 1] as usize {
+                    quoting = quoting.max(self.skip_quoted(&mut marks, &mut index));
+                } else {
+                    quoting = quoting.max(Quoting::Simple);
+                }
+            };
+            starts[cells] = end as u32 + 1;
+            let place = start..end;
+            start = end + 1;
+            if matches!(bytes[end..], [b'\r', b'\n', ..]) {
+                marks.next(&mut index);
+                start += 1;
+            }
+            each(Scanned { place, starts: &starts[..=cells], quoting })?;
+        }
+        Ok(())
+    }
+
+    /// Takes the marks up to the quote that closes a cell.
+    #[inline(always)]
+    fn skip_quoted(self, marks: &mut Marks<'_>, index: &mut usize) -> Quoting {
+        let mut quoting = Quoting::Simple;
+        while let Some(at) = marks.next(index) {
+            match marks.bytes[at..] {
+                [b'"', b'"', ..] => {
+                    marks.next(index);
+                    quoting = Quoting::Escaped;
+                }
+                [b'"', next, ..] if !self.ends_cell(next) => return Quoting::TextAfterQuote,
+                [b'"', ..] => return quoting,
+                _ => {}
+            }
+        }
+        Quoting::Unclosed
+    }
+
+    #[inline(always)]
+    fn ends_cell(self, byte: u8) -> bool {
+        byte == self.delimiter || byte == b'\n' || byte == b'\r'
+    }
+
+    /// The size of the whole records at the start of `bytes`.
+    pub fn whole_records(self, bytes: &[u8]) -> usize {
+        // An LF may yet follow a last CR.
+        let bytes = bytes.strip_suffix(b"\r").unwrap_or(bytes);
+        let mut at = if self.quotes { self.foothold(bytes).unwrap_or(0) } else { 0 };
+        let mut whole = at;
+        loop {
+            let quote = memchr(b'"', &bytes[at..]).filter(|_| self.quotes).map(|quote| at + quote);
+            if let Some(end) = memrchr2(b'\n', b'\r', &bytes[at..quote.unwrap_or(bytes.len())]) {
+                whole = at + end + 1;
+            }
+            let Some(next) = quote.and_then(|quote| self.after_quote(bytes, quote)) else { return whole };
+            at = next;
+        }
+    }
+
+    /// The start of a record near the end of `bytes`, found without reading what comes before.
+    ///
+    /// A line end is either inside quotes or not. Both readings are followed until they agree on a
+    /// record's end, as they do soon after any quoted cell. This keeps the serial work on a chunk small.
+    fn foothold(self, bytes: &[u8]) -> Option<usize> {
+        let mut outside = memrchr2(b'\n', b'\r', &bytes[..bytes.len().checked_sub(TAIL)?])? + 1;
+        let mut inside = self.after_record(bytes, after_closing_quote(bytes, outside)?)?;
+        while inside != outside {
+            let behind = if inside < outside { &mut inside } else { &mut outside };
+            *behind = self.after_record(bytes, *behind)?;
+        }
+        Some(inside)
+    }
+
+    /// Where the record that is outside quotes at `at` ends.
+    fn after_record(self, bytes: &[u8], mut at: usize) -> Option<usize> {
+        loop {
+            at += memchr3(b'"', b'\n', b'\r', &bytes[at..])?;
+            if bytes[at] != b'"' {
+                return Some(at + 1);
+            }
+            at = self.after_quote(bytes, at)?;
+        }
+    }
+
+    /// Where reading goes on after a quote that is not inside a quoted cell.
+    fn after_quote(self, bytes: &[u8], quote: usize) -> Option<usize> {
+        let opens = quote == 0 || self.ends_cell(bytes[quote - 1]);
+        if opens { after_closing_quote(bytes, quote + 1) } else { Some(quote + 1) }
+    }
+}
+
+fn after_closing_quote(bytes: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        at += memchr(b'"', &bytes[at..])? + 1;
+        if bytes.get(at) != Some(&b'"') {
+            return Some(at);
+        }
+        at += 1;
+    }
+}
+
+impl Scanned<'_> {
+    pub fn width(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// Whether it is an empty line, spaces, or a spreadsheet's row of empty cells.
+    #[inline(always)]
+    pub fn is_blank(&self, bytes: &[u8]) -> bool {
+        self.place.len() + 1 == self.width()
+            || self.width() == 1 && bytes[self.place.clone()].trim_ascii_start().is_empty()
+    }
+
+    /// Hands the text of a cell to `take`, in parts. A cell that is not there is empty.
+    pub fn unquote(&self, bytes: &[u8], index: usize, mut take: impl FnMut(&[u8])) {
+        let Some(&[start, end]) = self.starts.get(index..index + 2) else { return };
+        let mut text = match &bytes[start as usize..end as usize - 1] {
+            [b'"', inner @ .., b'"'] if self.quoting != Quoting::None => inner,
+            plain => return take(plain),
+        };
+        while let Some(quote) = memchr(b'"', text) {
+            take(&text[..=quote]);
+            text = text.get(quote + 2..).unwrap_or_default();
+        }
+        take(text);
+    }
+
+    /// The text of every cell.
+    pub fn cells(&self, bytes: &[u8]) -> Vec<Vec<u8>> {
+        let cell = |index| {
+            let mut text = Vec::new();
+            self.unquote(bytes, index, |part| text.extend_from_slice(part));
+            text
+        };
+        (0..self.width()).map(cell).collect()
+    }
+}
+
+impl Quoting {
+    /// Why the record is bad, if it is.
+    pub fn fault(self) -> Option<String> {
+        let cause = match self {
+            Self::None | Self::Simple | Self::Escaped => return None,
+            Self::TextAfterQuote => {
+                "a quoted cell has text after its closing quote; double any quote inside it"
+            }
+            Self::Unclosed => "a quote is opened and never closed; close it",
+            Self::TooWide => {
+                return Some(format!("the row has more than {MOST_COLUMNS} cells, which is the limit"));
+            }
+        };
+        Some(format!("{cause}, or read quotes as plain text with --no-quotes"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cut_is_always_the_last_end_that_the_scan_finds() {
+        let (mut rng, dialect) = (fastrand::Rng::with_seed(9), Dialect { delimiter: b',', quotes: true });
+        for round in 0..400 {
+            let alphabet: &[u8] = [&b"a,\n\r\""[..], b"aaaaaaaaaaa,,,,\n\n\"", b",\n\""][round % 3];
+            let mut bytes: Vec<u8> =
+                (0..rng.usize(..3 * TAIL)).map(|_| *rng.choice(alphabet).unwrap()).collect();
+            // So that the last record is never whole, and the scan's last start is the cut.
+            bytes.push(b'z');
+            let mut last_start = 0;
+            let note = |record: Scanned| {
+                last_start = record.place.start;
+                Ok::<_, ()>(())
+            };
+            dialect.scan(&bytes, note).unwrap();
+            assert_eq!(dialect.whole_records(&bytes), last_start, "round {round}");
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! Tables: readers for lines, CSV, TSV and JSON Lines, and the commands that work on them.
+//!
+//! [`Table`] is an input format for any job. Each of the [`commands`] is a job on the public API.
+
+mod columns;
+pub mod commands;
+mod decimal;
+mod delimited;
+mod fields;
+mod head;
+mod json;
+mod key;
+mod number;
+mod options;
+mod reader;
+mod row;
+mod writer;
+
+pub use head::Layout;
+pub use options::{Format, ReadOptions};
+pub use reader::Table;
+pub use row::Row;

@@ -1,0 +1,227 @@
+//! Reading cells as exact decimal numbers.
+
+use spillfold_error::{BadRecord, quoted};
+
+use crate::{ReadOptions, Row};
+
+/// The most digits, and the largest exponent, that a number may be written with.
+const MOST_DIGITS: usize = 1000;
+const LARGEST_EXPONENT: i32 = 10_000;
+
+/// A small number has at most this many digits, and at most this many of them after the point.
+pub(crate) const SMALL_DIGITS: usize = 18;
+
+/// The powers of ten that fit in 64 bits.
+pub(crate) const POWERS: [u64; 20] = {
+    let (mut powers, mut exponent) = ([1; 20], 1);
+    while exponent < 20 {
+        powers[exponent] = powers[exponent - 1] * 10;
+        exponent += 1;
+    }
+    powers
+};
+
+/// The value of a cell.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Number {
+    Empty,
+    /// A mantissa, and how many of its digits are decimals.
+    Small(i64, u8),
+    Rare(Box<Rare>),
+}
+
+/// A number that does not fit a machine word.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Rare {
+    /// `digits`, which have no leading zero, times ten to the `exponent`.
+    Long {
+        negative: bool,
+        digits: String,
+        exponent: i32,
+    },
+    Infinite {
+        negative: bool,
+    },
+    NotANumber,
+}
+
+impl ReadOptions {
+    fn point(&self) -> u8 {
+        if self.decimal_comma { b',' } else { b'.' }
+    }
+
+    /// A column of `row` as a number.
+    #[inline(always)]
+    pub(crate) fn number_in(&self, row: &Row<'_>, column: usize) -> Result<Number, BadRecord> {
+        let place = row.place(column);
+        if let Some(word) = row.data[place.start..].first_chunk().filter(|_| (1..=8).contains(&place.len()))
+            && let Some((mantissa, scale)) =
+                short(u64::from_le_bytes(*word), place.len() as u32, self.point())
+        {
+            return Ok(Number::Small(mantissa, scale));
+        }
+        self.number(&row.data[place]).ok_or_else(|| self.not_a_number(row, column))
+    }
+
+    /// `text` as a number, if it is one.
+    pub(crate) fn number(&self, text: &[u8]) -> Option<Number> {
+        let text = text.trim_ascii();
+        if text.is_empty() || self.missing.iter().any(|missing| missing.as_bytes() == text) {
+            return Some(Number::Empty);
+        }
+        plain(text, self.point())
+            .or_else(|| general(str::from_utf8(text).ok()?.trim(), self.point().into(), self.thousands))
+    }
+
+    #[cold]
+    fn not_a_number(&self, row: &Row<'_>, column: usize) -> BadRecord {
+        let text = String::from_utf8_lossy(row.cell(column));
+        let styles = [(false, None), (true, None)].into_iter();
+        let styles = styles
+            .chain(",. \u{a0}\u{202f}'_".chars().flat_map(|mark| [(false, Some(mark)), (true, Some(mark))]));
+        let reads = |(comma, mark): &(bool, Option<char>)| {
+            general(text.trim(), if *comma { ',' } else { '.' }, *mark).is_some()
+        };
+        let spell = |(comma, mark): (bool, Option<char>)| {
+            let options =
+                [comma.then(|| "--decimal-comma".into()), mark.map(|mark| format!("--thousands \"{mark}\""))];
+            let options: Vec<String> = options.into_iter().flatten().collect();
+            if options.is_empty() { "no --decimal-comma".into() } else { options.join(" ") }
+        };
+        let marks_matter = |(_, mark): &(bool, Option<char>)| mark.is_none_or(|mark| text.contains(mark));
+        let ways: Vec<String> = styles.filter(marks_matter).filter(reads).map(spell).take(2).collect();
+        let advice = if !ways.is_empty() {
+            format!("read it with {}", ways.join(" or with "))
+        } else if text.len() > MOST_DIGITS || text.parse::<f64>().is_ok() {
+            format!("a number may have {MOST_DIGITS} digits and an exponent up to {LARGEST_EXPONENT}")
+        } else {
+            "if it means no value, say so with --missing TEXT, or set such rows aside with --rejects FILE"
+                .into()
+        };
+        BadRecord(format!(
+            "{} in {} is not a number; {advice}",
+            quoted(row.cell(column)),
+            row.column_name(column)
+        ))
+    }
+}
+
+/// Reads up to eight digits, of which one may be the point, from the first `len` bytes of `word`, without a branch.
+#[inline(always)]
+fn short(word: u64, len: u32, point: u8) -> Option<(i64, u8)> {
+    const ONES: u64 = u64::MAX / 255;
+    // Digit values, moved to the far end so that what follows the cell becomes leading zeros.
+    let digits = (word ^ (ONES * 0x30)) << (64 - 8 * len);
+    let differing = digits ^ (ONES * u64::from(point ^ 0x30));
+    let points = differing.wrapping_sub(ONES) & !differing & (ONES << 7);
+    // The bytes up to the first point, which move up over it.
+    let moved = if points == 0 { 0 } else { points ^ (points - 1) };
+    let digits = (digits << 8 & moved) | (digits & !moved);
+    let scale = (moved.leading_zeros() / 8 % 8) as u8;
+    let is_valid =
+        ((digits.wrapping_add(ONES * 0x76) | digits) & (ONES << 7) == 0) & ((len > 1) | (points == 0));
+    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+    is_valid.then_some(((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i64, scale))
+}
+
+/// Reads a sign, digits and a point, if that makes a small number.
+#[inline]
+fn plain(text: &[u8], point: u8) -> Option<Number> {
+    let unsigned = text.strip_prefix(b"-").unwrap_or(text);
+    let (mut mantissa, mut scale) = (0u64, None);
+    for (at, byte) in unsigned.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' if mantissa < POWERS[SMALL_DIGITS - 1] => {
+                mantissa = mantissa * 10 + u64::from(byte - b'0')
+            }
+            _ if *byte == point && scale.is_none() => scale = Some(unsigned.len() - at - 1),
+            _ => return None,
+        }
+    }
+    let sign = if unsigned.len() < text.len() { -1 } else { 1 };
+    let fits = unsigned.len() > usize::from(scale.is_some())
+        && unsigned.len() <= MOST_DIGITS
+        && scale.unwrap_or(0) <= SMALL_DIGITS;
+    fits.then(|| Number::Small(sign * mantissa as i64, scale.unwrap_or(0) as u8))
+}
+
+fn general(text: &str, point: char, thousands: Option<char>) -> Option<Number> {
+    let rare = |number| Some(Number::Rare(Box::new(number)));
+    let (negative, unsigned) = match text.strip_prefix(['-', '\u{2212}']) {
+        Some(unsigned) => (true, unsigned),
+        None => (false, text.strip_prefix('+').unwrap_or(text)),
+    };
+    if ["inf", "infinity"].iter().any(|word| unsigned.eq_ignore_ascii_case(word)) {
+        return rare(Rare::Infinite { negative });
+    } else if unsigned.eq_ignore_ascii_case("nan") {
+        return rare(Rare::NotANumber);
+    }
+    let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
+    let exponent =
+        exponent.parse::<i32>().ok().filter(|exponent| exponent.unsigned_abs() <= LARGEST_EXPONENT as u32)?;
+    let (whole, decimals) = mantissa.split_once(point).unwrap_or((mantissa, ""));
+    let groups: Vec<&str> = whole.split(|mark| Some(mark) == thousands).take(MOST_DIGITS + 1).collect();
+    // Groups of two are Indian; the last has three digits everywhere, which tells 1,234 from 1,5.
+    if let [first, middle @ .., last] = &groups[..]
+        && !((1..=3).contains(&first.len())
+            && middle.iter().all(|group| (2..=3).contains(&group.len()))
+            && last.len() == 3)
+    {
+        return None;
+    }
+    let digits = groups.concat() + decimals;
+    if !(1..=MOST_DIGITS).contains(&digits.len()) || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    let (digits, exponent) = (digits.trim_start_matches('0'), exponent - decimals.len() as i32);
+    let (zeros, scale) = (exponent.max(0) as usize, (-exponent).max(0) as usize);
+    if digits.len() + zeros > SMALL_DIGITS || scale > SMALL_DIGITS {
+        return rare(Rare::Long { negative, digits: digits.into(), exponent });
+    }
+    let mantissa = digits.parse().unwrap_or(0) * POWERS[zeros] as i64;
+    Some(Number::Small(if negative { -mantissa } else { mantissa }, scale as u8))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_readers_agree_with_the_general_one() {
+        let mut rng = fastrand::Rng::with_seed(11);
+        for _ in 0..50_000 {
+            let alphabet: &[u8] =
+                if rng.bool() { b"0123456789012345678901234567890." } else { b"09.-/:, \xb0" };
+            let bytes: Vec<u8> = (0..24).map(|_| *rng.choice(alphabet).unwrap()).collect();
+            let text = &bytes[..rng.usize(1..24)];
+            let expected = str::from_utf8(text).ok().and_then(|text| general(text, '.', None));
+            let small = expected.clone().filter(|number| matches!(number, Number::Small(..)));
+            assert_eq!(plain(text, b'.'), small, "{}", text.escape_ascii());
+            if text.len() <= 8 && text[0] != b'-' {
+                let quick =
+                    short(u64::from_le_bytes(bytes[..8].try_into().unwrap()), text.len() as u32, b'.');
+                assert_eq!(
+                    quick.map(|(mantissa, scale)| Number::Small(mantissa, scale)),
+                    expected,
+                    "{}",
+                    text.escape_ascii()
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn reads_numbers_as_people_write_them() {
+        let german = ReadOptions {
+            decimal_comma: true,
+            thousands: Some('.'),
+            missing: vec!["NA".into()],
+            ..ReadOptions::default()
+        };
+        let read = |text: &str| german.number(text.as_bytes());
+        assert_eq!(read(" -1.234,50 "), Some(Number::Small(-123_450, 2)));
+        assert_eq!((read("+1,5e3"), read("NA")), (Some(Number::Small(1500, 0)), Some(Number::Empty)));
+        assert_eq!([read("1.5"), read("1e10001"), read("e"), read("0x10")], [None, None, None, None]);
+    }
+}

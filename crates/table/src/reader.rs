@@ -1,0 +1,362 @@
+//! The input format of tables.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use encoding_rs::{Encoding, UTF_8};
+use spillfold_error::{Error, Result, TaskResult, quoted};
+use spillfold_memory::Bytes;
+use spillfold_split::{Chunk, Cutting, Head, InputFormat, Lines, Sink, Transcoder, cells};
+
+use crate::delimited::{Dialect, MOST_COLUMNS, Quoting, Scanned};
+use crate::fields::Fields;
+use crate::row::{Origin, Shape};
+use crate::{Format, Layout, ReadOptions, Row, columns, head, json};
+
+/// Reads lines, CSV, TSV or JSON Lines as [`Row`]s, on all cores whatever the quoting.
+#[derive(Debug)]
+pub struct Table {
+    options: ReadOptions,
+    format: Format,
+    encoding: Option<&'static Encoding>,
+    /// The job's columns, if it has chosen them, and whether a file may have no others.
+    columns: Option<Vec<Vec<u8>>>,
+    exact: bool,
+    fields: Fields,
+    /// How many of the columns are only paths into others.
+    pub(crate) paths: usize,
+    /// Whether any JSON object has been read, and then whether any has had each column.
+    seen: Arc<[AtomicBool]>,
+}
+
+impl Table {
+    /// Reads `format` with the default options.
+    pub fn new(format: Format) -> Self {
+        let (options, fields) =
+            (ReadOptions { format: Some(format), ..ReadOptions::default() }, Fields::default());
+        Self {
+            options,
+            format,
+            encoding: None,
+            columns: None,
+            exact: false,
+            fields,
+            paths: 0,
+            seen: [false.into()].into(),
+        }
+    }
+
+    /// Reads `format` with other options. If they name no format, files named `.csv` and `.tsv` may be mixed.
+    pub fn with_options(format: Format, options: ReadOptions) -> Result<Self> {
+        let unknown = |label| {
+            Error::Usage(format!("there is no encoding {label:?}; try utf-16le, latin1 or shift_jis"))
+        };
+        let find = |label: &String| {
+            Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| unknown(label.clone()))
+        };
+        let encoding = options.encoding.as_ref().map(find).transpose()?.filter(|encoding| *encoding != UTF_8);
+        if matches!(options.delimiter, Some(b'\n' | b'\r'))
+            || options.delimiter == Some(b'"') && format.is_delimited()
+        {
+            return Err(Error::Usage("the delimiter cannot be a line end or a quote".into()));
+        }
+        Ok(Self { options, encoding, ..Self::new(format) })
+    }
+
+    /// Makes the cells of each row these columns, wherever each file has them. In JSON Lines, which
+    /// has no cells otherwise, a column is a field's name or a dotted path.
+    pub fn columns(self, names: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        self.with_columns(names.into_iter().map(|name| name.as_ref().into()).collect(), false)
+    }
+
+    pub(crate) fn with_columns(self, columns: Vec<Vec<u8>>, exact: bool) -> Self {
+        let fields = if self.format == Format::JsonLines { Fields::new(&columns) } else { Fields::default() };
+        let seen = (0..=columns.len()).map(|_| false.into()).collect();
+        Self { columns: Some(columns), exact, fields, seen, ..self }
+    }
+
+    /// Makes a question for when all has been read: is there a column that no JSON object has had?
+    pub(crate) fn unseen_column(&self) -> impl Fn() -> Option<usize> + use<> {
+        let seen = self.seen.clone();
+        move || seen[1..].iter().position(|column| seen[0].load(Relaxed) && !column.load(Relaxed))
+    }
+
+    /// Where a file has each of the job's columns, unless it has just those in just that order.
+    fn order(&self, names: &[Vec<u8>]) -> TaskResult<Option<Vec<usize>>> {
+        let Some(wanted) = self.columns.as_ref().filter(|wanted| *wanted != names && !names.is_empty())
+        else {
+            return Ok(None);
+        };
+        let advice =
+            "inputs are matched by column name, so give them the same columns or read them with --no-header";
+        let find = |name: &Vec<u8>| {
+            columns::find(names, name)
+                .ok_or_else(|| format!("it has no single column {}; {advice}", quoted(name)))
+        };
+        let order = wanted.iter().map(find).collect::<Result<Vec<_>, _>>()?;
+        if let Some(extra) = (0..names.len()).find(|column| self.exact && !order.contains(column)) {
+            return Err(format!(
+                "it has a column {} that the first input lacks; {advice}",
+                quoted(&names[extra])
+            )
+            .into());
+        }
+        Ok(Some(order).filter(|order| !order.iter().copied().eq(0..names.len())))
+    }
+
+    #[inline(always)]
+    fn read_delimited(
+        &self,
+        dialect: Dialect,
+        source: &Origin<'_>,
+        chunk: Chunk<'_>,
+        sink: &mut impl Sink<Self>,
+    ) -> Result<()> {
+        let (bytes, layout, mut copy) = (chunk.bytes, source.layout, RowCopy::default());
+        let width = if layout.has_header || !self.exact { layout.names.len() } else { source.names.len() };
+        let usual_width = if layout.order.is_none() { width } else { 0 };
+        dialect.scan(
+            bytes,
+            #[inline(always)]
+            |record| {
+                let (raw, offset) = (&bytes[record.place.clone()], chunk.offset + record.place.start as u64);
+                let shape = if record.quoting == Quoting::None { Shape::Plain } else { Shape::Quoted };
+                let mut row =
+                    Row { data: bytes, starts: record.starts, shape, raw, offset, source, tokens: &[] };
+                if raw.len() < record.width()
+                    || record.width() != usual_width
+                    || record.quoting > Quoting::Simple
+                {
+                    // In a table of one column, spaces are a value.
+                    if record.is_blank(bytes) && (width > 1 || raw.is_empty()) {
+                        sink.blank();
+                        return Ok(());
+                    }
+                    if let Some(cause) =
+                        record.quoting.fault().or_else(|| self.width_fault(&record, bytes, width, layout))
+                    {
+                        return sink.reject(record.place, cause);
+                    }
+                    row.shape =
+                        copy.of_record(&record, bytes, width, layout.order.as_deref(), self.options.ragged);
+                    (row.data, row.starts) = (copy.data.padded(), &copy.starts);
+                }
+                sink.record(record.place, row)
+            },
+        )
+    }
+
+    #[cold]
+    fn width_fault(
+        &self,
+        record: &Scanned<'_>,
+        bytes: &[u8],
+        width: usize,
+        layout: &Layout,
+    ) -> Option<String> {
+        let cells = record.width();
+        // Delimiters at the end of a row hold nothing that could be misplaced.
+        let only_empty_extras =
+            cells > width && record.place.end + 1 - record.starts[width] as usize == cells - width;
+        if cells == width || self.options.ragged || only_empty_extras && layout.has_header {
+            return None;
+        }
+        let model = if layout.has_header { "the header" } else { "the first row" };
+        let (raw, cells) = (
+            quoted(&bytes[record.place.clone()]),
+            if cells == 1 { "1 cell".into() } else { format!("{cells} cells") },
+        );
+        Some(format!(
+            "{raw} has {cells} where {model} has {width}; read such rows with --ragged, or set them aside with --rejects FILE"
+        ))
+    }
+
+    #[inline(always)]
+    fn read_lines(&self, source: &Origin<'_>, chunk: Chunk<'_>, sink: &mut impl Sink<Self>) -> Result<()> {
+        let (bytes, layout, mut starts, mut copy) =
+            (chunk.bytes, source.layout, Vec::new(), RowCopy::default());
+        Lines::KEEPING_LONE_CR.for_each(
+            bytes,
+            #[inline(always)]
+            |place| {
+                let (raw, offset) = (&bytes[place.clone()], chunk.offset + place.start as u64);
+                let whole = [place.start as u32, place.end as u32 + 1];
+                let mut row = Row {
+                    data: bytes,
+                    starts: &whole,
+                    shape: Shape::Plain,
+                    raw,
+                    offset,
+                    source,
+                    tokens: &[],
+                };
+                if let Some(dialect) = layout.dialect {
+                    starts.clear();
+                    starts.push(whole[0]);
+                    for cell in cells(raw, dialect.delimiter).take(MOST_COLUMNS + 1) {
+                        starts.push(starts[starts.len() - 1] + cell.len() as u32 + 1);
+                    }
+                    if starts.len() > MOST_COLUMNS + 1 {
+                        return sink.reject(place, Quoting::TooWide.fault().unwrap_or_default());
+                    }
+                    row.starts = &starts;
+                    if let Some(order) = &layout.order {
+                        let record =
+                            Scanned { place: place.clone(), starts: &starts, quoting: Quoting::None };
+                        row.shape = copy.of_record(&record, bytes, layout.names.len(), Some(order), true);
+                        (row.data, row.starts) = (copy.data.padded(), &copy.starts);
+                    }
+                }
+                sink.record(place, row)
+            },
+        )
+    }
+
+    fn read_json(&self, source: &Origin<'_>, chunk: Chunk<'_>, sink: &mut impl Sink<Self>) -> Result<()> {
+        let (mut tokens, mut copy) = (vec![0..0; self.seen.len() - 1], RowCopy::default());
+        Lines::KEEPING_LONE_CR.for_each(chunk.bytes, |place| {
+            let (raw, offset) = (&chunk.bytes[place.clone()], chunk.offset + place.start as u64);
+            if raw.trim_ascii_start().is_empty() {
+                sink.blank();
+                return Ok(());
+            }
+            tokens.fill(0..0);
+            if let Err(cause) = self.fields.pick(raw, &mut tokens, self.exact) {
+                return sink.reject(place, cause);
+            }
+            copy.clear();
+            for token in &tokens {
+                copy.data.extend(&json::text_of(&raw[token.clone()]));
+                copy.end_cell();
+            }
+            for (seen, is_here) in
+                self.seen.iter().zip([true].into_iter().chain(tokens.iter().map(|token| token.end > 0)))
+            {
+                // Read first, so that threads do not fight over the line.
+                if is_here && !seen.load(Relaxed) {
+                    seen.store(true, Relaxed);
+                }
+            }
+            let (data, starts) = (copy.data.padded(), &copy.starts[..]);
+            sink.record(
+                place,
+                Row { data, starts, shape: Shape::Unescaped, raw, offset, source, tokens: &tokens },
+            )
+        })
+    }
+}
+
+/// Cells that could not be borrowed from their chunk.
+#[derive(Default)]
+struct RowCopy {
+    data: Bytes,
+    starts: Vec<u32>,
+}
+
+impl RowCopy {
+    fn clear(&mut self) {
+        self.data.clear();
+        self.starts.clear();
+        self.starts.push(0);
+    }
+
+    fn end_cell(&mut self) {
+        self.data.push(0);
+        self.starts.push(self.data.len() as u32);
+    }
+
+    /// Copies the cells of a file of `width` columns in the job's `order`, and any extra ones if it `keeps_extras`.
+    #[inline(never)]
+    fn of_record(
+        &mut self,
+        record: &Scanned<'_>,
+        bytes: &[u8],
+        width: usize,
+        order: Option<&[usize]>,
+        keeps_extras: bool,
+    ) -> Shape {
+        self.clear();
+        let named =
+            (0..order.map_or(width, <[_]>::len)).map(|column| order.map_or(column, |order| order[column]));
+        for column in named.chain(width..if keeps_extras { record.width() } else { 0 }) {
+            record.unquote(bytes, column, |part| self.data.extend(part));
+            self.end_cell();
+        }
+        if order.is_none() && self.starts.len() == record.starts.len() {
+            Shape::Unescaped
+        } else {
+            Shape::Rearranged
+        }
+    }
+}
+
+impl InputFormat for Table {
+    type Record<'a> = Row<'a>;
+    type Layout = Layout;
+
+    /// JSON Lines could be cut anywhere, but then its errors could not give line numbers.
+    fn cutting(&self) -> Cutting {
+        if self.format == Format::Lines { Cutting::Anywhere } else { Cutting::InOrder }
+    }
+
+    fn transcoder(&self, first_bytes: &[u8]) -> Option<Transcoder> {
+        let encoding = Encoding::for_bom(first_bytes)
+            .map(|marked| marked.0)
+            .or(self.encoding)
+            .filter(|found| *found != UTF_8)?;
+        Some(Box::new(move |input| {
+            Box::new(encoding_rs_io::DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(input))
+        }))
+    }
+
+    fn layout(&self, head: Head<'_>) -> TaskResult<Option<(Layout, usize)>> {
+        let format =
+            match self.options.format.map_or_else(|| Format::of(head.path), |format| Ok(Some(format)))? {
+                Some(named)
+                    if named != self.format && !(named.is_delimited() && self.format.is_delimited()) =>
+                {
+                    let (own, first) = (named.extension(), self.format.extension());
+                    return Err(format!(
+                        "it is {own}, but the first input is {first}; read all alike with --format"
+                    )
+                    .into());
+                }
+                named => named.unwrap_or(self.format),
+            };
+        let Some((mut layout, start)) = head::read(&self.options, format, head)? else { return Ok(None) };
+        if layout.has_header {
+            layout.order = self.order(&layout.names)?;
+        }
+        Ok(Some((layout, start)))
+    }
+
+    fn whole_records(&self, layout: &Layout, bytes: &[u8]) -> usize {
+        match layout.dialect.filter(|_| layout.format.is_delimited()) {
+            Some(dialect) => dialect.whole_records(bytes),
+            None => Lines::KEEPING_LONE_CR.whole_records(&0, bytes),
+        }
+    }
+
+    fn next_record(&self, _: &Layout, bytes: &[u8], offset: u64) -> Option<usize> {
+        Lines::KEEPING_LONE_CR.next_record(&0, bytes, offset)
+    }
+
+    #[inline(always)]
+    fn read(&self, layout: &Layout, chunk: Chunk<'_>, sink: &mut impl Sink<Self>) -> Result<()> {
+        let source =
+            Origin { layout, names: self.columns.as_ref().unwrap_or(&layout.names), paths: self.paths };
+        match (layout.format, layout.dialect) {
+            (Format::JsonLines, _) => self.read_json(&source, chunk, sink),
+            (Format::Csv | Format::Tsv, Some(dialect)) => self.read_delimited(dialect, &source, chunk, sink),
+            _ => self.read_lines(&source, chunk, sink),
+        }
+    }
+
+    fn endless_record_hint(&self) -> &'static str {
+        if self.format.is_delimited() && !self.options.no_quotes {
+            "if a quote is opened here and never closed, close it or read quotes as plain text with --no-quotes; otherwise "
+        } else {
+            ""
+        }
+    }
+}
