@@ -10,7 +10,7 @@ use std::hash::{BuildHasher, Hasher};
 
 use foldhash::fast::RandomState;
 use spillfold_error::Result;
-use spillfold_memory::simd::prefetch_all;
+use spillfold_memory::simd::{prefetch, prefetch_all};
 use spillfold_memory::{Bytes, PADDING};
 use spillfold_record::block::{Draft, Span, load, load_short, same_key};
 
@@ -25,7 +25,7 @@ const MOST_LOAD: usize = 3;
 const MOST_PROBES: usize = 4;
 /// Records are looked up this many at a time, so that their cache misses overlap.
 const GROUP: usize = 128;
-/// A table up to this size stays near enough to need no prefetching.
+/// A table up to this size stays in the second-level cache, and its pages are always found at once.
 const CACHED: usize = 1 << 20;
 /// A key this short fits in 16 bytes with its record's header.
 const SHORT_KEY: usize = 14;
@@ -71,37 +71,62 @@ impl Index {
         self.scratch = Bytes::new();
     }
 
-    /// The hash of the key of the record at `at`, and its [`head`].
+    /// Starts the lookup of the record at `at`. Also returns where the record ends.
     #[inline(always)]
-    fn hash(&self, padded: &[u8], at: usize, span: Span) -> (u64, u128) {
-        let head = head(padded, at, span.key_len());
-        let mut short = head;
-        if !is_short(at, span) {
-            if span.key_len() > SHORT_KEY {
-                let mut hasher = self.hasher.build_hasher();
-                hasher.write(span.key(padded));
-                return (hasher.finish(), head);
-            }
-            // A long value must not change the hash of its key.
-            short = load_short(padded, span.key, span.key_len()) << 16 | span.key_len() as u128;
+    fn probe(&self, padded: &[u8], at: usize) -> (Probe, usize) {
+        let start = u128::from_le_bytes(load(padded, at));
+        let (key_len, value_len) = (start as u8, (start >> 8) as u8);
+        if usize::from(key_len) > SHORT_KEY {
+            let span = Span::at(padded, at);
+            return (
+                Probe {
+                    head: 0,
+                    hash: self.hash_long(padded, span),
+                    at: at as u32,
+                    guess: 0,
+                    key_len,
+                    value_len,
+                },
+                span.end,
+            );
         }
+        let head = head(start, key_len);
+        let probe = Probe { head, hash: self.hash_head(head), at: at as u32, guess: 0, key_len, value_len };
+        (probe, at + 2 + usize::from(key_len) + usize::from(value_len))
+    }
+
+    #[inline(always)]
+    fn hash_head(&self, head: u128) -> u64 {
         let product =
-            u128::from(short as u64 ^ self.seeds[0]) * u128::from((short >> 64) as u64 ^ self.seeds[1]);
-        ((product as u64 ^ (product >> 64) as u64).wrapping_mul(GOLDEN), head)
+            u128::from(head as u64 ^ self.seeds[0]) * u128::from((head >> 64) as u64 ^ self.seeds[1]);
+        (product as u64 ^ (product >> 64) as u64).wrapping_mul(GOLDEN)
+    }
+
+    #[inline]
+    fn hash_long(&self, padded: &[u8], span: Span) -> u64 {
+        // A long value must not change the hash of a short key.
+        if span.key_len() <= SHORT_KEY {
+            return self
+                .hash_head(load_short(padded, span.key, span.key_len()) << 16 | span.key_len() as u128);
+        }
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write(span.key(padded));
+        hasher.finish()
     }
 }
 
-/// The first 16 bytes of a record, without its value and the value's length. Two records with short
-/// headers and keys of up to [`SHORT_KEY`] bytes have the same key if they have the same head.
+/// The length and bytes of a short key, from the first 16 bytes of its record.
 #[inline(always)]
-fn head(padded: &[u8], at: usize, key_len: usize) -> u128 {
-    load_short(padded, at, key_len + 2) & !0xff00
-}
-
-/// Whether the [`head`] of the record at `at` says all about its key.
-#[inline(always)]
-fn is_short(at: usize, span: Span) -> bool {
-    (span.key_len() <= SHORT_KEY) & (span.key == at + 2)
+fn head(start: u128, key_len: u8) -> u128 {
+    static MASKS: [u128; 16] = {
+        let (mut masks, mut len) = ([0; 16], 0);
+        while len <= SHORT_KEY {
+            masks[len] = u128::MAX >> (8 * (SHORT_KEY - len)) & !0xff00;
+            len += 1;
+        }
+        masks
+    };
+    start & MASKS[usize::from(key_len % 16)]
 }
 
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -116,7 +141,7 @@ struct Table {
 /// Never 0, which marks a free slot.
 #[inline(always)]
 fn fingerprint(hash: u64) -> u8 {
-    ((hash >> 56) as u8).max(1)
+    (hash >> 56) as u8 | 1
 }
 
 /// The top bit of each slot whose fingerprint is `wanted`. Only the lowest bit is certain.
@@ -139,8 +164,13 @@ enum Lookup {
 
 impl Table {
     #[inline(always)]
+    fn number(self, hash: u64, probe: usize) -> usize {
+        ((hash >> 24) as usize + probe) & self.mask
+    }
+
+    #[inline(always)]
     fn bucket(self, hash: u64, probe: usize) -> usize {
-        self.start + (((hash >> 24) as usize + probe) & self.mask) * BUCKET_SIZE
+        self.start + self.number(hash, probe) * BUCKET_SIZE
     }
 
     /// Looks for the key of `span` in `padded`.
@@ -179,11 +209,15 @@ impl Lookup {
 /// A lookup in progress.
 #[derive(Clone, Copy, Default)]
 struct Probe {
+    /// Only for a short key.
     head: u128,
     hash: u64,
     at: u32,
     /// The record that probably has the key.
     guess: u32,
+    /// The record's header.
+    key_len: u8,
+    value_len: u8,
 }
 
 fn ties_of<F: RawFold>() -> Ties {
@@ -206,6 +240,42 @@ fn add<F: RawFold>(
     }
     let accumulator = ties.value_start(region, record)..record.end;
     fold.add(&mut region[accumulator], &padded[ties.value_start(padded, span)..span.end], scratch)
+}
+
+/// Adds values for as long as their guesses are right, and returns the probes that are left.
+#[inline(never)]
+fn add_guessed<'p, F: RawFold>(
+    fold: &F,
+    region: &mut [u8],
+    padded: &[u8],
+    mut probes: &'p [Probe],
+    scratch: &mut Bytes,
+) -> Result<&'p [Probe]> {
+    while let [probe, rest @ ..] = probes {
+        let (at, guess) = (probe.at as usize, probe.guess as usize);
+        let start = u128::from_le_bytes(load(region, guess));
+        let short = |at: usize, value_len: u8| {
+            let value = at + 2 + usize::from(probe.key_len);
+            Span { key: at + 2, value, end: value + usize::from(value_len) }
+        };
+        let (is_right, record, span) = if usize::from(probe.key_len) <= SHORT_KEY {
+            (
+                head(start, probe.key_len) == probe.head,
+                short(guess, (start >> 8) as u8),
+                short(at, probe.value_len),
+            )
+        } else {
+            let (record, span) = (Span::at(region, guess), Span::at(padded, at));
+            (record.key_len() == span.key_len() && same_key(region, record, padded, span), record, span)
+        };
+        // A free slot suggests the first record, which need not be its key's latest.
+        if !(is_right && (F::COMMUTATIVE || guess != 0) && add(fold, region, record, padded, span, scratch)?)
+        {
+            break;
+        }
+        probes = rest;
+    }
+    Ok(probes)
 }
 
 enum Outcome {
@@ -239,19 +309,21 @@ impl Buffer {
         while at < len {
             let (region, mut count) = (&self.region[..], 0);
             while at < len && count < GROUP {
-                let span = Span::at(padded, at);
-                let (hash, head) = self.index.hash(padded, at, span);
-                probes[count] = Probe { head, hash, at: at as u32, guess: 0 };
-                (at, count) = (span.end, count + 1);
+                (probes[count], at) = self.index.probe(padded, at);
+                count += 1;
             }
             let probes = &mut probes[..count];
             if !is_cached {
                 prefetch_all(region, probes.iter().map(|probe| table.bucket(probe.hash, 0)));
             }
+            let buckets = region[table.start..].as_chunks::<BUCKET_SIZE>().0;
             for probe in probes.iter_mut() {
-                let bucket = table.bucket(probe.hash, 0);
-                let slots = slots_with(region, bucket, fingerprint(probe.hash)) | 0x80 << (8 * (SLOTS - 1));
-                probe.guess = offset_in(region, bucket, slots.trailing_zeros() as usize / 8) as u32;
+                let bucket = &buckets[table.number(probe.hash, 0)];
+                let slots = slots_with(bucket, 0, fingerprint(probe.hash)) | 0x80 << (8 * (SLOTS - 1));
+                probe.guess = offset_in(bucket, 0, slots.trailing_zeros() as usize / 8) as u32;
+                if is_cached {
+                    prefetch(region, probe.guess as usize + 8);
+                }
             }
             if !is_cached {
                 prefetch_all(
@@ -268,31 +340,25 @@ impl Buffer {
 
     /// Returns where it stopped, if the buffer is full.
     #[inline(always)]
-    fn fold_group<F: RawFold>(&mut self, fold: &F, padded: &[u8], probes: &[Probe]) -> Result<Option<usize>> {
+    fn fold_group<F: RawFold>(
+        &mut self,
+        fold: &F,
+        padded: &[u8],
+        mut probes: &[Probe],
+    ) -> Result<Option<usize>> {
         // Guesses are out of date if they were made with no record, or before a key got another.
         let mut guesses_hold = self.records > 0;
-        for probe in probes {
-            let (region, at, guess) = (&mut self.region[..], probe.at as usize, probe.guess as usize);
-            let span = Span::at(padded, at);
-            // A free slot suggests the first record, which need not be its key's latest.
-            if guesses_hold
-                && (F::COMMUTATIVE || guess != 0)
-                && head(region, guess, span.key_len()) == probe.head
-            {
-                let record = Span::at(region, guess);
-                if (is_short(at, span) || same_key(region, record, padded, span))
-                    && add(fold, region, record, padded, span, &mut self.index.scratch)?
-                {
-                    continue;
-                }
+        loop {
+            if guesses_hold {
+                probes = add_guessed(fold, &mut self.region, padded, probes, &mut self.index.scratch)?;
             }
-            match self.fold_slowly(fold, padded, at, probe.hash)? {
+            let Some(probe) = probes.split_off_first() else { return Ok(None) };
+            match self.fold_slowly(fold, padded, probe.at as usize, probe.hash)? {
                 Outcome::Done => {}
                 Outcome::Superseded => guesses_hold &= F::COMMUTATIVE,
-                Outcome::Full => return Ok(Some(at)),
+                Outcome::Full => return Ok(Some(probe.at as usize)),
             }
         }
-        Ok(None)
     }
 
     #[inline(never)]
@@ -380,10 +446,9 @@ impl Buffer {
         let (mut at, mut group) = (0, Vec::with_capacity(GROUP));
         while at < self.used {
             while at < self.used && group.len() < GROUP {
-                let span = Span::at(&self.region, at);
-                let (hash, _) = self.index.hash(&self.region, at, span);
-                group.push((at, span, hash));
-                at = span.end;
+                let (probe, end) = self.index.probe(&self.region, at);
+                group.push((at, Span::at(&self.region, at), probe.hash));
+                at = end;
             }
             prefetch_all(&self.region, group.iter().map(|(.., hash)| table.bucket(*hash, 0)));
             for (offset, span, hash) in group.drain(..) {

@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 use spillfold_buffer::Batch;
 use spillfold_error::{Error, Result};
 use spillfold_memory::Bytes;
-use spillfold_record::block::Draft;
+use spillfold_record::block::{Draft, push_short};
 use spillfold_record::tag::Tag;
 use spillfold_record::{ToKey, ToValue};
 
@@ -42,8 +42,13 @@ impl<'a, K, V> Emitter<'a, K, V> {
     /// Sends a record to the reducers. Both are copied, so they may borrow from anything.
     #[inline(always)]
     pub fn emit(&mut self, key: impl ToKey<Key = K>, value: impl ToValue<Value = V>) {
-        let outcome = self.untyped.push(|out| key.encode(out), |out| value.encode(out));
-        self.note(outcome);
+        let this = &mut self.untyped;
+        match key.as_encoded() {
+            Some(key) if push_short(&mut this.batch.block, this.prefix_len as u8, key, this.tag, &value) => {
+                this.end_record()
+            }
+            _ => this.encode(&key, &value),
+        }
     }
 }
 
@@ -84,11 +89,22 @@ impl Untyped<'_> {
             return encoded;
         }
         draft.finish(block);
+        self.end_record();
+        Ok(())
+    }
+
+    #[inline]
+    fn encode(&mut self, key: &impl ToKey, value: &impl ToValue) {
+        let outcome = self.push(|out| key.encode(out), |out| value.encode(out));
+        self.context.note(outcome);
+    }
+
+    #[inline(always)]
+    fn end_record(&mut self) {
         self.batch.records += 1;
-        if block.len() >= BATCH_SIZE {
+        if self.batch.block.len() >= BATCH_SIZE {
             self.flush();
         }
-        Ok(())
     }
 
     /// Says that the records that follow come from piece `number` of the input.

@@ -72,6 +72,11 @@ impl<F: InputFormat> Input<F> {
         Input { files: self.files, format }
     }
 
+    /// Reads the files in a format that is made from their present one.
+    pub fn wrap_format<G: InputFormat>(self, wrap: impl FnOnce(F) -> G) -> Input<G> {
+        Input { files: self.files, format: wrap(self.format) }
+    }
+
     /// Maps each record with a closure.
     pub fn map<'a, K: Key, V: Value, M>(self, map: M) -> MapInput<'a, K, V>
     where

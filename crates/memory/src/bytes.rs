@@ -161,6 +161,17 @@ impl Bytes {
         }
     }
 
+    /// Lends the next 256 bytes to `write`, and keeps as many as it returns. One check of room
+    /// serves several small writes, whose places the compiler can see to be in bounds.
+    #[inline(always)]
+    pub fn write_window(&mut self, write: impl FnOnce(&mut [u8; 256]) -> usize) {
+        self.reserve(256);
+        let len = self.len;
+        // SAFETY: `reserve` made these bytes lie within `room`, all of which is initialised.
+        let written = write(unsafe { self.start.add(len).cast().as_mut() });
+        self.len = len + written.min(256);
+    }
+
     /// The contents, followed by [`PADDING`] bytes of no particular value.
     #[inline]
     pub fn padded(&self) -> &[u8] {

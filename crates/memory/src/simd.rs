@@ -10,8 +10,33 @@ use std::arch::{asm, x86_64::*};
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn has_avx512() -> bool {
-    // Every processor with VBMI2 also has F, BW, VL, BMI2 and POPCNT.
+    // Every processor with VBMI2 also has F, BW, CD, DQ and VL, both BMIs, LZCNT and POPCNT.
     is_x86_feature_detected!("avx512vbmi2")
+}
+
+/// Runs `work`, compiled for the widest vectors that the processor has. Mark the closure, and what
+/// it calls, `#[inline(always)]`.
+#[inline(always)]
+pub fn widest<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx512f,avx512bw,avx512cd,avx512dq,avx512vl,bmi1,bmi2,lzcnt,popcnt")]
+        fn with_avx512<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        #[target_feature(enable = "avx2")]
+        fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        if has_avx512() {
+            // SAFETY: the features are there.
+            return unsafe { with_avx512(work) };
+        } else if is_x86_feature_detected!("avx2") {
+            // SAFETY: as above.
+            return unsafe { with_avx2(work) };
+        }
+    }
+    work()
 }
 
 /// Asks for `bytes[at]` to be brought into the cache. Any `at` is allowed.
@@ -36,6 +61,14 @@ pub fn prefetch(bytes: &[u8], at: usize) {
 #[inline(always)]
 pub fn prefetch_all(bytes: &[u8], places: impl Iterator<Item = usize>) {
     places.for_each(|at| prefetch(bytes, at));
+}
+
+/// Copies `source`, which is no longer, to the start of `target`, and spoils the rest of `target`.
+#[inline(always)]
+pub fn copy_to_window(source: &[u8], target: &mut [u8; 64]) {
+    if !copy_short(source, target) {
+        target[..source.len()].copy_from_slice(source);
+    }
 }
 
 /// Copies `source` to the start of `target` without a branch on its length, if the processor can.

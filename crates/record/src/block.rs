@@ -10,7 +10,10 @@
 use std::ops::Range;
 
 use spillfold_error::Result;
-use spillfold_memory::Bytes;
+use spillfold_memory::{Bytes, simd};
+
+use crate::ToValue;
+use crate::tag::Tag;
 
 /// The size at which a block is full. It stays in the processor's nearest caches.
 pub const BLOCK_SIZE: usize = 32 << 10;
@@ -165,6 +168,39 @@ pub fn push(out: &mut Bytes, key: &[u8], value: &[u8]) {
     draft.end_key(out);
     out.extend(value);
     draft.finish(out);
+}
+
+/// Appends a record with one check of room, if its key and value are short. The key follows
+/// `prefix_len` bytes that are left to be filled in, and the value follows `tag`.
+#[inline(always)]
+pub fn push_short(out: &mut Bytes, prefix_len: u8, key: &[u8], tag: Tag, value: &impl ToValue) -> bool {
+    if key.len() > 128 {
+        return false;
+    }
+    let mut is_short = false;
+    out.write_window(
+        #[inline(always)]
+        |window| {
+            #[inline(always)]
+            fn at(window: &mut [u8; 256], at: usize) -> &mut [u8; 64] {
+                window[at..].first_chunk_mut().expect("the parts are short")
+            }
+            let key_start = SHORT_HEADER + usize::from(prefix_len % 8);
+            match key.split_first_chunk() {
+                Some((first, rest)) => {
+                    *at(window, key_start) = *first;
+                    simd::copy_to_window(rest, at(window, key_start + 64));
+                }
+                None => simd::copy_to_window(key, at(window, key_start)),
+            }
+            let (key_end, tag_len) = (key_start + key.len(), tag.len % 8);
+            at(window, key_end)[..8].copy_from_slice(&tag.bytes);
+            let Some(len) = value.encode_short(at(window, key_end + tag_len)) else { return 0 };
+            (window[0], window[1], is_short) = ((key_end - SHORT_HEADER) as u8, (tag_len + len) as u8, true);
+            key_end + tag_len + len
+        },
+    );
+    is_short
 }
 
 /// The `N` bytes at `at`.

@@ -53,6 +53,12 @@ pub trait ToKey {
     fn encode(&self, out: &mut Bytes) -> Result<()> {
         self.encode_part(out)
     }
+
+    /// What [`encode`](Self::encode) would append, if that is at hand.
+    #[inline(always)]
+    fn as_encoded(&self) -> Option<&[u8]> {
+        None
+    }
 }
 
 /// Hadoop's hash of `Text` and `BytesWritable`.
@@ -243,6 +249,11 @@ macro_rules! string_key {
                 out.extend(self.as_ref());
                 Ok(())
             }
+
+            #[inline(always)]
+            fn as_encoded(&self) -> Option<&[u8]> {
+                Some(self.as_ref())
+            }
         })*
     };
 }
@@ -260,6 +271,11 @@ impl<T: ToKey + ?Sized> ToKey for &T {
     #[inline(always)]
     fn encode(&self, out: &mut Bytes) -> Result<()> {
         (**self).encode(out)
+    }
+
+    #[inline(always)]
+    fn as_encoded(&self) -> Option<&[u8]> {
+        (**self).as_encoded()
     }
 }
 

@@ -1,7 +1,7 @@
 //! Values: numbers, text and bytes stand as they are, and the rest goes through serde.
 
 use spillfold_error::Result;
-use spillfold_memory::Bytes;
+use spillfold_memory::{Bytes, simd};
 
 use crate::{Text, encoding_error, for_tuples};
 
@@ -51,6 +51,12 @@ pub trait ToValue {
 
     /// Appends the encoding.
     fn encode(&self, out: &mut Bytes) -> Result<()>;
+
+    /// Writes the encoding at the start of `window` and returns its length, if that is quick and it fits.
+    #[inline(always)]
+    fn encode_short(&self, _window: &mut [u8; 64]) -> Option<usize> {
+        None
+    }
 }
 
 macro_rules! number_values {
@@ -94,6 +100,12 @@ macro_rules! number_values {
             fn encode(&self, out: &mut Bytes) -> Result<()> {
                 self.store(out)
             }
+
+            #[inline(always)]
+            fn encode_short(&self, window: &mut [u8; 64]) -> Option<usize> {
+                window[..size_of::<Self>()].copy_from_slice(&self.to_le_bytes());
+                Some(size_of::<Self>())
+            }
         }
     )*};
 }
@@ -132,6 +144,15 @@ macro_rules! string_value {
                 out.extend(self.as_ref());
                 Ok(())
             }
+
+            #[inline(always)]
+            fn encode_short(&self, window: &mut [u8; 64]) -> Option<usize> {
+                if self.len() > window.len() {
+                    return None;
+                }
+                simd::copy_to_window(self.as_ref(), window);
+                Some(self.len())
+            }
         })*
     };
 }
@@ -144,6 +165,11 @@ impl<T: ToValue + ?Sized> ToValue for &T {
     #[inline(always)]
     fn encode(&self, out: &mut Bytes) -> Result<()> {
         (**self).encode(out)
+    }
+
+    #[inline(always)]
+    fn encode_short(&self, window: &mut [u8; 64]) -> Option<usize> {
+        (**self).encode_short(window)
     }
 }
 
@@ -181,6 +207,11 @@ impl ToValue for () {
     #[inline(always)]
     fn encode(&self, _: &mut Bytes) -> Result<()> {
         Ok(())
+    }
+
+    #[inline(always)]
+    fn encode_short(&self, _: &mut [u8; 64]) -> Option<usize> {
+        Some(0)
     }
 }
 

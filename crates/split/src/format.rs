@@ -94,6 +94,12 @@ pub trait Sink<F: InputFormat + ?Sized> {
     /// Takes a record.
     fn record(&mut self, place: Range<usize>, record: F::Record<'_>) -> Result<()>;
 
+    /// Takes a record that stands for `count` of them. If one of those is bad it takes none, and
+    /// returns false: hand them over one by one instead.
+    fn batch(&mut self, _place: Range<usize>, _count: usize, _batch: F::Record<'_>) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Takes bytes that are no valid record. Reading goes on if this succeeds.
     fn reject(&mut self, place: Range<usize>, cause: String) -> Result<()>;
 

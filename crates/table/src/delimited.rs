@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use memchr::{memchr, memchr3, memrchr2};
+use memchr::{memchr, memchr2, memchr3, memrchr, memrchr2};
 use spillfold_memory::simd;
 use spillfold_split::lines::SCAN_SIZE;
 
@@ -77,12 +77,57 @@ impl Marks<'_> {
 }
 
 impl Dialect {
-    /// Calls `each` with every record of `bytes`, which start between records.
+    /// Hands on the records at the start of `bytes` for as long as they have `width` cells, no quotes
+    /// and the same line end, and returns their size. For those, the places of delimiters and line
+    /// ends are already the starts of cells: `each` gets them, and how many a record takes.
+    pub fn scan_plain<E>(
+        self,
+        bytes: &[u8],
+        width: usize,
+        mut each: impl FnMut(&[u32], usize) -> Result<(), E>,
+    ) -> Result<usize, E> {
+        let (mut starts, mut done) = (Vec::new(), 0);
+        while let Some(end) =
+            memrchr(b'\n', &bytes[done..bytes.len().min(done + SCAN_SIZE)]).filter(|_| width > 0)
+        {
+            let window = &bytes[done..=done + end];
+            let is_unusual = memchr2(b'"', b'\r', window).is_some();
+            if is_unusual && self.quotes && memchr(b'"', window).is_some() {
+                break;
+            }
+            starts.clear();
+            starts.push(done as u32);
+            simd::find_all(window, [self.delimiter, b'\n', b'\r'], done as u32 + 1, &mut starts);
+            let (rows, returns) = (
+                bytecount::count(window, b'\n'),
+                if is_unusual { bytecount::count(window, b'\r') } else { 0 },
+            );
+            let stride = width + usize::from(returns > 0);
+            let is_whole = |row: &[u32]| {
+                let (len, end) = ((row[width] - row[0]) as usize, row[stride] as usize);
+                (bytes[end - 1] == b'\n') & (len > width) & (returns == 0 || bytes[end - 2] == b'\r')
+            };
+            let counts_agree = starts.len() == rows * stride + 1 && (returns == 0 || returns == rows);
+            if !counts_agree || !(0..rows).all(|row| is_whole(&starts[row * stride..][..=stride])) {
+                break;
+            }
+            each(&starts, stride)?;
+            done += window.len();
+        }
+        Ok(done)
+    }
+
+    /// Calls `each` with every record of `bytes` from `start`, which is between records.
     #[inline(always)]
-    pub fn scan<E>(self, bytes: &[u8], mut each: impl FnMut(Scanned<'_>) -> Result<(), E>) -> Result<(), E> {
+    pub fn scan<E>(
+        self,
+        bytes: &[u8],
+        mut start: usize,
+        mut each: impl FnMut(Scanned<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
         let needles = [self.delimiter, b'\n', b'\r', if self.quotes { b'"' } else { b'\n' }];
-        let (mut marks, mut index) = (Marks { bytes, needles, found: Vec::new(), scanned: 0 }, 0);
-        let (mut starts, mut start) = (vec![0; 64], 0);
+        let (mut marks, mut index) = (Marks { bytes, needles, found: Vec::new(), scanned: start }, 0);
+        let mut starts = vec![0; 64];
         while start < bytes.len() {
             let (mut cells, mut quoting) = (1, Quoting::None);
             starts[0] = start as u32;
@@ -270,7 +315,7 @@ mod tests {
                 last_start = record.place.start;
                 Ok::<_, ()>(())
             };
-            dialect.scan(&bytes, note).unwrap();
+            dialect.scan(&bytes, 0, note).unwrap();
             assert_eq!(dialect.whole_records(&bytes), last_start, "round {round}");
         }
     }

@@ -126,7 +126,7 @@ impl Sample {
     fn new(dialect: Dialect, bytes: &[u8], complete: bool) -> Option<Self> {
         let mut sample = Self { dialect, first: Vec::new(), place: 0..0, fault: None, rows: Vec::new() };
         let whole = if complete { bytes } else { &bytes[..dialect.whole_records(bytes)] };
-        let stopped = dialect.scan(whole, |row: Scanned<'_>| {
+        let stopped = dialect.scan(whole, 0, |row: Scanned<'_>| {
             if row.is_blank(whole) {
                 return Ok(());
             }

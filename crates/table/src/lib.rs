@@ -7,6 +7,7 @@ pub mod commands;
 mod decimal;
 mod delimited;
 mod fields;
+mod grid;
 mod head;
 mod json;
 mod key;
@@ -16,6 +17,7 @@ mod reader;
 mod row;
 mod writer;
 
+pub use grid::{Grid, Grids};
 pub use head::Layout;
 pub use options::{Format, ReadOptions};
 pub use reader::Table;

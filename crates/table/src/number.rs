@@ -1,6 +1,9 @@
 //! Reading cells as exact decimal numbers.
 
+use std::ops::Range;
+
 use spillfold_error::{BadRecord, quoted};
+use spillfold_record::block::load;
 
 use crate::{ReadOptions, Row};
 
@@ -46,21 +49,24 @@ pub(crate) enum Rare {
 }
 
 impl ReadOptions {
-    fn point(&self) -> u8 {
+    pub(crate) fn point(&self) -> u8 {
         if self.decimal_comma { b',' } else { b'.' }
     }
 
     /// A column of `row` as a number.
     #[inline(always)]
     pub(crate) fn number_in(&self, row: &Row<'_>, column: usize) -> Result<Number, BadRecord> {
-        let place = row.place(column);
-        if let Some(word) = row.data[place.start..].first_chunk().filter(|_| (1..=8).contains(&place.len()))
-            && let Some((mantissa, scale)) =
-                short(u64::from_le_bytes(*word), place.len() as u32, self.point())
-        {
-            return Ok(Number::Small(mantissa, scale));
+        self.number_at(row.data, row.place(column)).ok_or_else(|| self.not_a_number(row, column))
+    }
+
+    /// The text at `place` as a number, if it is one.
+    #[inline(always)]
+    pub(crate) fn number_at(&self, data: &[u8], place: Range<usize>) -> Option<Number> {
+        let (word, len) = word_at(data, place.clone());
+        if let (mantissa, scale @ ..NOT_SHORT) = short(word, len, self.point()) {
+            return Some(Number::Small(mantissa as i64, scale));
         }
-        self.number(&row.data[place]).ok_or_else(|| self.not_a_number(row, column))
+        self.number(&data[place])
     }
 
     /// `text` as a number, if it is one.
@@ -74,7 +80,7 @@ impl ReadOptions {
     }
 
     #[cold]
-    fn not_a_number(&self, row: &Row<'_>, column: usize) -> BadRecord {
+    pub(crate) fn not_a_number(&self, row: &Row<'_>, column: usize) -> BadRecord {
         let text = String::from_utf8_lossy(row.cell(column));
         let styles = [(false, None), (true, None)].into_iter();
         let styles = styles
@@ -106,12 +112,27 @@ impl ReadOptions {
     }
 }
 
-/// Reads up to eight digits, of which one may be the point, from the first `len` bytes of `word`, without a branch.
+/// The scale that [`short`] gives for text that it cannot read.
+pub(crate) const NOT_SHORT: u8 = 8;
+
+/// The eight bytes at the start of `place`, and its length if that is no more, or else 0.
 #[inline(always)]
-fn short(word: u64, len: u32, point: u8) -> Option<(i64, u8)> {
+pub(crate) fn word_at(data: &[u8], place: Range<usize>) -> (u64, u8) {
+    match data.get(place.start..place.start + 8) {
+        Some(word) => {
+            (u64::from_le_bytes(load(word, 0)), if place.len() <= 8 { place.len() as u8 } else { 0 })
+        }
+        None => (0, 0),
+    }
+}
+
+/// Reads digits and perhaps a point from the first `len` bytes of `word`, as a mantissa and a scale.
+/// It has no branch, so a loop over it runs on vectors.
+#[inline(always)]
+pub(crate) fn short(word: u64, len: u8, point: u8) -> (u64, u8) {
     const ONES: u64 = u64::MAX / 255;
     // Digit values, moved to the far end so that what follows the cell becomes leading zeros.
-    let digits = (word ^ (ONES * 0x30)) << (64 - 8 * len);
+    let digits = (word ^ (ONES * 0x30)) << ((64 - 8 * u64::from(len)) % 64);
     let differing = digits ^ (ONES * u64::from(point ^ 0x30));
     let points = differing.wrapping_sub(ONES) & !differing & (ONES << 7);
     // The bytes up to the first point, which move up over it.
@@ -119,10 +140,10 @@ fn short(word: u64, len: u32, point: u8) -> Option<(i64, u8)> {
     let digits = (digits << 8 & moved) | (digits & !moved);
     let scale = (moved.leading_zeros() / 8 % 8) as u8;
     let is_valid =
-        ((digits.wrapping_add(ONES * 0x76) | digits) & (ONES << 7) == 0) & ((len > 1) | (points == 0));
+        ((digits.wrapping_add(ONES * 0x76) | digits) & (ONES << 7) == 0) & (len > u8::from(points != 0));
     let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
     let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
-    is_valid.then_some(((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i64, scale))
+    (fours.wrapping_mul(10_000 << 32 | 1) >> 32, if is_valid { scale } else { NOT_SHORT })
 }
 
 /// Reads a sign, digits and a point, if that makes a small number.
@@ -199,14 +220,10 @@ mod tests {
             let small = expected.clone().filter(|number| matches!(number, Number::Small(..)));
             assert_eq!(plain(text, b'.'), small, "{}", text.escape_ascii());
             if text.len() <= 8 && text[0] != b'-' {
-                let quick =
-                    short(u64::from_le_bytes(bytes[..8].try_into().unwrap()), text.len() as u32, b'.');
-                assert_eq!(
-                    quick.map(|(mantissa, scale)| Number::Small(mantissa, scale)),
-                    expected,
-                    "{}",
-                    text.escape_ascii()
-                );
+                let (word, len) = word_at(&bytes, 0..text.len());
+                let (mantissa, scale) = short(word, len, b'.');
+                let quick = (scale != NOT_SHORT).then_some(Number::Small(mantissa as i64, scale));
+                assert_eq!(quick, expected, "{}", text.escape_ascii());
             }
         }
     }

@@ -10,6 +10,7 @@ use spillfold_split::{Chunk, Cutting, Head, InputFormat, Lines, Sink, Transcoder
 
 use crate::delimited::{Dialect, MOST_COLUMNS, Quoting, Scanned};
 use crate::fields::Fields;
+use crate::grid::{Gatherer, Receiver, RowByRow};
 use crate::row::{Origin, Shape};
 use crate::{Format, Layout, ReadOptions, Row, columns, head, json};
 
@@ -104,44 +105,60 @@ impl Table {
         Ok(Some(order).filter(|order| !order.iter().copied().eq(0..names.len())))
     }
 
-    #[inline(always)]
-    fn read_delimited(
+    /// Hands on the rows of a chunk.
+    pub(crate) fn read_grids(
         &self,
-        dialect: Dialect,
-        source: &Origin<'_>,
+        layout: &Layout,
         chunk: Chunk<'_>,
-        sink: &mut impl Sink<Self>,
+        receiver: &mut dyn Receiver,
     ) -> Result<()> {
-        let (bytes, layout, mut copy) = (chunk.bytes, source.layout, RowCopy::default());
+        let source = Origin {
+            layout,
+            names: self.columns.as_ref().unwrap_or(&layout.names),
+            paths: self.paths,
+            chunk,
+        };
+        let mut grids = Gatherer::new(&source, receiver);
+        match (layout.format, layout.dialect) {
+            (Format::JsonLines, _) => self.read_json(&source, &mut grids),
+            (Format::Csv | Format::Tsv, Some(dialect)) => self.read_delimited(dialect, &source, &mut grids),
+            _ => self.read_lines(&source, &mut grids),
+        }?;
+        grids.flush()
+    }
+
+    fn read_delimited(&self, dialect: Dialect, source: &Origin<'_>, grids: &mut Gatherer<'_>) -> Result<()> {
+        let (bytes, layout, mut copy) = (source.chunk.bytes, source.layout, RowCopy::default());
         let width = if layout.has_header || !self.exact { layout.names.len() } else { source.names.len() };
         let usual_width = if layout.order.is_none() { width } else { 0 };
+        let plain_len = dialect
+            .scan_plain(bytes, usual_width, |starts, stride| grids.send_plain(starts, width, stride))?;
         dialect.scan(
             bytes,
+            plain_len,
             #[inline(always)]
             |record| {
-                let (raw, offset) = (&bytes[record.place.clone()], chunk.offset + record.place.start as u64);
-                let shape = if record.quoting == Quoting::None { Shape::Plain } else { Shape::Quoted };
-                let mut row =
-                    Row { data: bytes, starts: record.starts, shape, raw, offset, source, tokens: &[] };
-                if raw.len() < record.width()
-                    || record.width() != usual_width
-                    || record.quoting > Quoting::Simple
+                if record.place.len() >= record.width()
+                    && record.width() == usual_width
+                    && record.quoting <= Quoting::Simple
                 {
-                    // In a table of one column, spaces are a value.
-                    if record.is_blank(bytes) && (width > 1 || raw.is_empty()) {
-                        sink.blank();
-                        return Ok(());
-                    }
-                    if let Some(cause) =
-                        record.quoting.fault().or_else(|| self.width_fault(&record, bytes, width, layout))
-                    {
-                        return sink.reject(record.place, cause);
-                    }
-                    row.shape =
-                        copy.of_record(&record, bytes, width, layout.order.as_deref(), self.options.ragged);
-                    (row.data, row.starts) = (copy.data.padded(), &copy.starts);
+                    return grids.gather(
+                        record.starts,
+                        if record.quoting == Quoting::None { Shape::Plain } else { Shape::Quoted },
+                    );
                 }
-                sink.record(record.place, row)
+                // In a table of one column, spaces are a value.
+                if record.is_blank(bytes) && (width > 1 || record.place.is_empty()) {
+                    return grids.blank();
+                }
+                if let Some(cause) =
+                    record.quoting.fault().or_else(|| self.width_fault(&record, bytes, width, layout))
+                {
+                    return grids.reject(record.place, cause);
+                }
+                let shape =
+                    copy.of_record(&record, bytes, width, layout.order.as_deref(), self.options.ragged);
+                grids.send_copy(record.place, copy.data.padded(), &copy.starts, shape, &[])
             },
         )
     }
@@ -171,58 +188,41 @@ impl Table {
         ))
     }
 
-    #[inline(always)]
-    fn read_lines(&self, source: &Origin<'_>, chunk: Chunk<'_>, sink: &mut impl Sink<Self>) -> Result<()> {
+    fn read_lines(&self, source: &Origin<'_>, grids: &mut Gatherer<'_>) -> Result<()> {
         let (bytes, layout, mut starts, mut copy) =
-            (chunk.bytes, source.layout, Vec::new(), RowCopy::default());
-        Lines::KEEPING_LONE_CR.for_each(
-            bytes,
-            #[inline(always)]
-            |place| {
-                let (raw, offset) = (&bytes[place.clone()], chunk.offset + place.start as u64);
-                let whole = [place.start as u32, place.end as u32 + 1];
-                let mut row = Row {
-                    data: bytes,
-                    starts: &whole,
-                    shape: Shape::Plain,
-                    raw,
-                    offset,
-                    source,
-                    tokens: &[],
-                };
-                if let Some(dialect) = layout.dialect {
-                    starts.clear();
-                    starts.push(whole[0]);
-                    for cell in cells(raw, dialect.delimiter).take(MOST_COLUMNS + 1) {
-                        starts.push(starts[starts.len() - 1] + cell.len() as u32 + 1);
-                    }
-                    if starts.len() > MOST_COLUMNS + 1 {
-                        return sink.reject(place, Quoting::TooWide.fault().unwrap_or_default());
-                    }
-                    row.starts = &starts;
-                    if let Some(order) = &layout.order {
-                        let record =
-                            Scanned { place: place.clone(), starts: &starts, quoting: Quoting::None };
-                        row.shape = copy.of_record(&record, bytes, layout.names.len(), Some(order), true);
-                        (row.data, row.starts) = (copy.data.padded(), &copy.starts);
-                    }
-                }
-                sink.record(place, row)
-            },
-        )
+            (source.chunk.bytes, source.layout, Vec::new(), RowCopy::default());
+        let Some(dialect) = layout.dialect else {
+            return Lines::KEEPING_LONE_CR.for_each(bytes, |line| {
+                grids.gather(&[line.start as u32, line.end as u32 + 1], Shape::Plain)
+            });
+        };
+        Lines::KEEPING_LONE_CR.for_each(bytes, |place| {
+            starts.clear();
+            starts.push(place.start as u32);
+            for cell in cells(&bytes[place.clone()], dialect.delimiter).take(MOST_COLUMNS + 1) {
+                starts.push(starts[starts.len() - 1] + cell.len() as u32 + 1);
+            }
+            if starts.len() > MOST_COLUMNS + 1 {
+                return grids.reject(place, Quoting::TooWide.fault().unwrap_or_default());
+            }
+            let Some(order) = &layout.order else { return grids.gather(&starts, Shape::Plain) };
+            let record = Scanned { place: place.clone(), starts: &starts, quoting: Quoting::None };
+            let shape = copy.of_record(&record, bytes, layout.names.len(), Some(order), true);
+            grids.send_copy(place, copy.data.padded(), &copy.starts, shape, &[])
+        })
     }
 
-    fn read_json(&self, source: &Origin<'_>, chunk: Chunk<'_>, sink: &mut impl Sink<Self>) -> Result<()> {
-        let (mut tokens, mut copy) = (vec![0..0; self.seen.len() - 1], RowCopy::default());
-        Lines::KEEPING_LONE_CR.for_each(chunk.bytes, |place| {
-            let (raw, offset) = (&chunk.bytes[place.clone()], chunk.offset + place.start as u64);
+    fn read_json(&self, source: &Origin<'_>, grids: &mut Gatherer<'_>) -> Result<()> {
+        let (bytes, mut tokens, mut copy) =
+            (source.chunk.bytes, vec![0..0; self.seen.len() - 1], RowCopy::default());
+        Lines::KEEPING_LONE_CR.for_each(bytes, |place| {
+            let raw = &bytes[place.clone()];
             if raw.trim_ascii_start().is_empty() {
-                sink.blank();
-                return Ok(());
+                return grids.blank();
             }
             tokens.fill(0..0);
             if let Err(cause) = self.fields.pick(raw, &mut tokens, self.exact) {
-                return sink.reject(place, cause);
+                return grids.reject(place, cause);
             }
             copy.clear();
             for token in &tokens {
@@ -237,11 +237,7 @@ impl Table {
                     seen.store(true, Relaxed);
                 }
             }
-            let (data, starts) = (copy.data.padded(), &copy.starts[..]);
-            sink.record(
-                place,
-                Row { data, starts, shape: Shape::Unescaped, raw, offset, source, tokens: &tokens },
-            )
+            grids.send_copy(place, copy.data.padded(), &copy.starts, Shape::Unescaped, &tokens)
         })
     }
 }
@@ -341,15 +337,8 @@ impl InputFormat for Table {
         Lines::KEEPING_LONE_CR.next_record(&0, bytes, offset)
     }
 
-    #[inline(always)]
     fn read(&self, layout: &Layout, chunk: Chunk<'_>, sink: &mut impl Sink<Self>) -> Result<()> {
-        let source =
-            Origin { layout, names: self.columns.as_ref().unwrap_or(&layout.names), paths: self.paths };
-        match (layout.format, layout.dialect) {
-            (Format::JsonLines, _) => self.read_json(&source, chunk, sink),
-            (Format::Csv | Format::Tsv, Some(dialect)) => self.read_delimited(dialect, &source, chunk, sink),
-            _ => self.read_lines(&source, chunk, sink),
-        }
+        self.read_grids(layout, chunk, &mut RowByRow(sink))
     }
 
     fn endless_record_hint(&self) -> &'static str {

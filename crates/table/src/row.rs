@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde::de::DeserializeOwned;
 use spillfold_error::BadRecord;
+use spillfold_split::Chunk;
 
 use crate::{Format, Layout, columns};
 
@@ -17,7 +18,8 @@ pub struct Row<'a> {
     pub(crate) starts: &'a [u32],
     pub(crate) shape: Shape,
     pub(crate) raw: &'a [u8],
-    pub(crate) offset: u64,
+    /// Where `raw` starts in its chunk.
+    pub(crate) at: usize,
     pub(crate) source: &'a Origin<'a>,
     /// In JSON, where each column's value is written in `raw`.
     pub(crate) tokens: &'a [Range<usize>],
@@ -26,6 +28,7 @@ pub struct Row<'a> {
 /// What the rows of one chunk share.
 #[derive(Debug)]
 pub(crate) struct Origin<'a> {
+    pub chunk: Chunk<'a>,
     pub layout: &'a Layout,
     pub names: &'a [Vec<u8>],
     /// How many cells at the end of a row are paths into JSON, and not columns of the table.
@@ -33,7 +36,7 @@ pub(crate) struct Origin<'a> {
 }
 
 /// How a row's cells relate to its raw bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Shape {
     /// They are the raw bytes, in which there is no quote that a reader would notice.
     Plain,
@@ -90,7 +93,7 @@ impl<'a> Row<'a> {
 
     /// Where the record starts in its decompressed file.
     pub fn offset(&self) -> u64 {
-        self.offset
+        self.source.chunk.offset + self.at as u64
     }
 
     /// The row as a serde type, by column name if there is a header and otherwise by position.

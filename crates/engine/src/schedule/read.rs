@@ -143,6 +143,16 @@ impl<F: InputFormat, M: Mapper<F>> Sink<F> for Feeder<'_, '_, M, M::Key, M::Valu
         self.places.explain(outcome.err(), place, self.out)
     }
 
+    fn batch(&mut self, place: Range<usize>, count: usize, batch: F::Record<'_>) -> Result<bool> {
+        self.places.current = place.start;
+        match self.mapper.map(batch, self.out) {
+            Err(error) if error.is::<BadRecord>() => return Ok(false),
+            outcome => self.places.explain(outcome.err(), place, self.out)?,
+        }
+        self.records += count as u64;
+        Ok(true)
+    }
+
     fn reject(&mut self, place: Range<usize>, cause: String) -> Result<()> {
         self.places.current = place.start;
         self.records += 1;

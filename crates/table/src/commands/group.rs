@@ -11,6 +11,7 @@
 //!
 //! So the sort does the work, and a group may be any size. Without such aggregates, the key is the group alone.
 
+mod emit;
 mod parse;
 mod partial;
 mod plan;
@@ -21,7 +22,9 @@ use spillfold_error::Result;
 
 use super::input::TableInput;
 use super::{Options, resort};
+use crate::Grids;
 use crate::key::RowKey;
+use emit::Partials;
 use parse::Aggregate;
 use plan::Plan;
 use totals::Totals;
@@ -73,7 +76,7 @@ fn run(
     let (plan, header) = Plan::new(&mut input, key, aggregates, top.is_some())?;
     let (job, files) = input.read(job)?;
     resort::run(job.header(header), top.map(|top| resort::Order { limit: Some(top) }), |job| {
-        let mut mapped = job.map_inputs([files.map(|row, out| plan.emit(&row, out))]);
+        let mut mapped = job.map_inputs([files.wrap_format(Grids).map_with(|| Partials::new(&plan))]);
         if plan.key.closed {
             mapped = mapped.group_by_prefix(|key| plan.key.len_in(key));
         }

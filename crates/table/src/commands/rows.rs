@@ -86,6 +86,10 @@ impl<'o> Rows<'o> {
     /// Emits a row, with `prefix` before its value.
     #[inline(always)]
     pub fn emit(&self, row: &Row<'_>, prefix: &[u8], out: &mut Out<'_>) -> TaskResult {
+        if self.key.is_bare() && self.are_keys() {
+            out.emit(row.raw(), prefix);
+            return Ok(());
+        }
         let value = |out: &mut Bytes| {
             if !prefix.is_empty() {
                 out.extend(prefix);

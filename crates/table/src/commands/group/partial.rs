@@ -18,7 +18,7 @@ use spillfold_record::block::load;
 
 use crate::commands::rows::Position;
 use crate::decimal::rescaled;
-use crate::number::{Number, POWERS};
+use crate::number::POWERS;
 
 /// What a value is, as its first byte says.
 pub(super) const PARTIAL: u8 = 0;
@@ -32,6 +32,9 @@ pub(super) const ITEM: u8 = 3;
 /// The scale of a field that has seen no number.
 pub(super) const NO_NUMBER: u8 = u8::MAX;
 
+const COUNT_SIZE: usize = 8;
+const SUM_SIZE: usize = 17;
+const EXTREME_SIZE: usize = 10;
 const PICK_HEADER: usize = 20;
 
 /// What a field of fixed size keeps.
@@ -54,33 +57,37 @@ impl Measure {
 
     fn size(self) -> usize {
         match self {
-            Self::Rows | Self::Texts | Self::Numbers => 8,
-            Self::Sum | Self::SumOfSquares => 17,
-            Self::Least | Self::Greatest => 10,
+            Self::Rows | Self::Texts | Self::Numbers => COUNT_SIZE,
+            Self::Sum | Self::SumOfSquares => SUM_SIZE,
+            Self::Least | Self::Greatest => EXTREME_SIZE,
         }
     }
 
-    /// Appends the field for one row. A number that is too long counts, but is left out of the rest.
-    #[inline(always)]
-    pub fn start(self, number: &Number, out: &mut Bytes) {
-        let (mantissa, scale) =
-            if let Number::Small(mantissa, scale) = number { (*mantissa, *scale) } else { (0, NO_NUMBER) };
+    /// Sets this field, at `at`, in the partial result of each of some rows, from its mantissa and scale.
+    /// With [`NO_NUMBER`], a mantissa of 1 says that there is one, too long to be had here.
+    pub fn start<'a>(self, at: usize, rows: impl Iterator<Item = (&'a mut [u8], (i64, u8))>) {
         match self {
             Self::Rows | Self::Texts | Self::Numbers => {
-                out.put(u64::from(!matches!(number, Number::Empty)).to_le_bytes())
+                rows.for_each(|(partial, number)| partial[at] = (number != (0, NO_NUMBER)).into())
             }
-            Self::Sum => {
-                out.put(i128::from(mantissa).to_le_bytes());
-                out.push(scale);
-            }
-            Self::SumOfSquares => {
-                out.put(i128::from(mantissa).pow(2).to_le_bytes());
-                out.push(scale.saturating_mul(2));
-            }
-            Self::Least | Self::Greatest => {
-                out.put(mantissa.to_le_bytes());
-                out.put([scale; 2]);
-            }
+            Self::Least | Self::Greatest => rows.for_each(|(partial, (mantissa, scale))| {
+                let field = &mut partial[at..at + EXTREME_SIZE];
+                field[..8].copy_from_slice(&mantissa.to_le_bytes());
+                field[8..].fill(scale);
+            }),
+            Self::Sum | Self::SumOfSquares => rows.for_each(|(partial, (mantissa, scale))| {
+                let (field, mantissa) = (
+                    &mut partial[at..at + SUM_SIZE],
+                    if scale == NO_NUMBER { 0 } else { i128::from(mantissa) },
+                );
+                let (sum, scale) = if self == Self::Sum {
+                    (mantissa, scale)
+                } else {
+                    (mantissa * mantissa, scale.saturating_mul(2))
+                };
+                field[..16].copy_from_slice(&sum.to_le_bytes());
+                field[16] = scale;
+            }),
         }
     }
 }
@@ -161,26 +168,33 @@ fn sum_of((a, a_scale): (i128, u8), (b, b_scale): (i128, u8)) -> Option<(i128, u
 /// The layout of a job's partial results.
 #[derive(Debug, Default)]
 pub(super) struct Slots {
-    /// By column, so that each cell is read once.
+    /// By measure, so that each kind of field is added in a loop of its own.
     pub fixed: Vec<Slot>,
     pub picks: Vec<Pick>,
-    /// Where the picks start.
+    /// Where the counts, the sums, the least values and the greatest end. The picks come next.
+    counts_end: usize,
+    sums_end: usize,
+    least_end: usize,
     pub fixed_end: usize,
-    /// Whether any step can be declined.
-    may_decline: bool,
 }
 
 impl Slots {
-    pub fn new(mut measures: Vec<(usize, Measure)>, picks: Vec<Pick>) -> Self {
-        measures.sort_unstable();
-        measures.dedup();
-        let mut slots = Self { may_decline: !picks.is_empty(), picks, fixed_end: 1, fixed: Vec::new() };
-        for (column, measure) in measures {
-            slots.fixed.push(Slot { measure, column, at: slots.fixed_end });
-            slots.fixed_end += measure.size();
-            slots.may_decline |= matches!(measure, Measure::Sum | Measure::SumOfSquares);
+    /// Lays out `measures`, which are sorted, each with its column.
+    pub fn new(measures: &[(Measure, usize)], picks: Vec<Pick>) -> Self {
+        let size = |measures: &[(Measure, usize)]| {
+            1 + measures.iter().map(|(measure, _)| measure.size()).sum::<usize>()
+        };
+        let end =
+            |last: Measure| size(&measures[..measures.partition_point(|(measure, _)| *measure <= last)]);
+        let slot = |(index, &(measure, column))| Slot { measure, column, at: size(&measures[..index]) };
+        Self {
+            fixed: measures.iter().enumerate().map(slot).collect(),
+            picks,
+            counts_end: end(Measure::Numbers),
+            sums_end: end(Measure::SumOfSquares),
+            least_end: end(Measure::Least),
+            fixed_end: end(Measure::Greatest),
         }
-        slots
     }
 
     /// Calls `each` with the place and contents of every pick of `other` that beats `held`'s, and `held`'s room.
@@ -202,16 +216,23 @@ impl Slots {
         }
     }
 
-    #[inline(always)]
-    fn fits(&self, held: &mut [u8], other: &[u8]) -> bool {
-        let mut fits = true;
-        for slot in &self.fixed {
-            if matches!(slot.measure, Measure::Sum | Measure::SumOfSquares) {
-                fits &= sum_of(sum_at(held, slot.at), sum_at(other, slot.at)).is_some();
+    /// Adds the fields that may not fit, if they all do.
+    #[inline]
+    fn absorb_sums_and_picks(&self, held: &mut [u8], other: &[u8]) -> bool {
+        let sums = || (self.counts_end..self.sums_end).step_by(SUM_SIZE);
+        let mut fits = sums().all(|at| sum_of(sum_at(held, at), sum_at(other, at)).is_some());
+        self.for_each_better_pick(held, other, |_, _, room, _, text| fits &= text.len() <= room);
+        if fits {
+            for at in sums() {
+                let (sum, scale) = sum_of(sum_at(held, at), sum_at(other, at)).expect("it fits");
+                held[at..at + 16].copy_from_slice(&sum.to_le_bytes());
+                held[at + 16] = scale;
             }
-        }
-        if !self.picks.is_empty() {
-            self.for_each_better_pick(held, other, |_, _, room, _, text| fits &= text.len() <= room);
+            self.for_each_better_pick(held, other, |held, at, _, position, text| {
+                held[at..at + 12].copy_from_slice(&position);
+                held[at + 12..at + 16].copy_from_slice(&(text.len() as u32).to_le_bytes());
+                held[at + PICK_HEADER..][..text.len()].copy_from_slice(text);
+            });
         }
         fits
     }
@@ -219,40 +240,42 @@ impl Slots {
     /// Adds one value to another if all of it fits.
     #[inline(always)]
     fn absorb(&self, held: &mut [u8], other: &[u8]) -> bool {
-        let add_counts = |held: &mut [u8], at: usize| {
+        let add_counts = |held: &mut [u8], other: &[u8], at: usize| {
             let total = count_at(held, at) + count_at(other, at);
-            held[at..at + 8].copy_from_slice(&total.to_le_bytes());
+            held[at..at + COUNT_SIZE].copy_from_slice(&total.to_le_bytes());
         };
         if held[0] | other[0] != PARTIAL {
             // The two have one key, so if either counts occurrences, both do.
-            return (held[0] == OCCURRENCES).then(|| add_counts(held, 1)).is_some();
+            return (held[0] == OCCURRENCES).then(|| add_counts(held, other, 1)).is_some();
         }
-        if self.may_decline && !self.fits(held, other) {
+        if (self.sums_end > self.counts_end || !self.picks.is_empty())
+            && !self.absorb_sums_and_picks(held, other)
+        {
             return false;
         }
-        for &Slot { measure, at, .. } in &self.fixed {
-            if measure <= Measure::Numbers {
-                add_counts(held, at);
-            } else if measure >= Measure::Least {
-                absorb_extreme(&mut held[at..at + 10], extreme_at(other, at), measure == Measure::Greatest);
-            } else if let Some((sum, scale)) = sum_of(sum_at(held, at), sum_at(other, at)) {
-                held[at..at + 16].copy_from_slice(&sum.to_le_bytes());
-                held[at + 16] = scale;
-            }
+        let (held, other) = (&mut held[..self.fixed_end], &other[..self.fixed_end]);
+        let mut at = 1;
+        while at < self.counts_end {
+            add_counts(held, other, at);
+            at += COUNT_SIZE;
         }
-        if !self.picks.is_empty() {
-            self.for_each_better_pick(held, other, |held, at, _, position, text| {
-                held[at..at + 12].copy_from_slice(&position);
-                held[at + 12..at + 16].copy_from_slice(&(text.len() as u32).to_le_bytes());
-                held[at + PICK_HEADER..][..text.len()].copy_from_slice(text);
-            });
+        at = self.sums_end;
+        while let Some((field, other)) =
+            held[at..].first_chunk_mut::<EXTREME_SIZE>().zip(other[at..].first_chunk::<EXTREME_SIZE>())
+        {
+            absorb_extreme(field, extreme_at(other, 0), at >= self.least_end);
+            at += EXTREME_SIZE;
         }
         true
     }
 }
 
 #[inline(always)]
-fn absorb_extreme(field: &mut [u8], (other, other_scale, other_seen): (i64, u8, u8), greatest: bool) {
+fn absorb_extreme(
+    field: &mut [u8; EXTREME_SIZE],
+    (other, other_scale, other_seen): (i64, u8, u8),
+    greatest: bool,
+) {
     let (held, scale, seen) = extreme_at(field, 0);
     if scale == other_scale {
         field[..8].copy_from_slice(

@@ -1,17 +1,14 @@
 //! What a grouping keeps for each group, and how a row adds to it.
 
-use spillfold_error::{BadRecord, Error, Result, TaskResult};
-use spillfold_memory::Bytes;
+use spillfold_error::{Error, Result};
 
 use super::parse::{Aggregate, Function};
-use super::partial::{ITEM, LONG_NUMBER, Measure, OCCURRENCES, PARTIAL, Pick, Slots};
+use super::partial::{Measure, Pick, Slots};
 use crate::commands::input::TableInput;
-use crate::commands::rows::{Out, Position, position_of};
 use crate::decimal::Decimal;
-use crate::key::{RowKey, encode_number};
-use crate::number::Number;
+use crate::key::RowKey;
 use crate::writer::Writer;
-use crate::{Format, ReadOptions, Row};
+use crate::{Format, ReadOptions};
 
 /// A stream's number is one byte of the key.
 const MOST_STREAMS: usize = u8::MAX as usize;
@@ -66,7 +63,7 @@ pub(super) struct Plan<'o> {
 /// Gathers what the aggregates need. On a second pass, it says where each need has gone.
 #[derive(Default)]
 struct Needs {
-    measures: Vec<(usize, Measure)>,
+    measures: Vec<(Measure, usize)>,
     picks: Vec<Pick>,
     streams: Vec<Stream>,
 }
@@ -80,7 +77,7 @@ fn index_in<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
 
 impl Needs {
     fn output(&mut self, output: usize, function: &Function, column: usize) -> Output {
-        let mut slot = |measure| index_in(&mut self.measures, (column, measure));
+        let mut slot = |measure| index_in(&mut self.measures, (measure, column));
         let mut stream = |stream| index_in(&mut self.streams, stream);
         let mut pick = |last| Output::Pick(index_in(&mut self.picks, Pick { column, last, of_key: false }));
         match function {
@@ -163,7 +160,7 @@ impl<'o> Plan<'o> {
         let (writer, header) = input.writer_with_header(&names)?;
         let always_one_row = key.parts.is_empty() && key.whole.is_none();
         let (slots, streams, options) =
-            (Slots::new(needs.measures, needs.picks), needs.streams, &input.options.read);
+            (Slots::new(&needs.measures, needs.picks), needs.streams, &input.options.read);
         let plan = Self {
             key,
             key_picks,
@@ -178,120 +175,5 @@ impl<'o> Plan<'o> {
             always_one_row,
         };
         Ok((plan, header))
-    }
-
-    /// A cell that aggregates do not skip.
-    #[inline]
-    fn text<'r>(&self, row: &Row<'r>, column: usize) -> Option<&'r [u8]> {
-        Some(row.cell(column)).filter(|text| {
-            !text.is_empty() && !self.options.missing.iter().any(|missing| missing.as_bytes() == *text)
-        })
-    }
-
-    /// The partial result comes first, and reads every number, so a bad row adds nothing.
-    #[inline(always)]
-    pub fn emit(&self, row: &Row<'_>, out: &mut Out<'_>) -> TaskResult {
-        let position = if self.slots.picks.is_empty() { Position::default() } else { position_of(row, out) };
-        let mut has_long_number = false;
-        out.emit_with(
-            #[inline(always)]
-            |out| self.write_key(row, 0, out),
-            #[inline(always)]
-            |out| self.write_partial(row, position, &mut has_long_number, out),
-        )?;
-        if has_long_number || self.key.closed {
-            Ok(self.emit_more(row, has_long_number, out)?)
-        } else {
-            Ok(())
-        }
-    }
-
-    #[inline(always)]
-    fn write_key(&self, row: &Row<'_>, stream: u8, out: &mut Bytes) -> Result<(), BadRecord> {
-        self.key.encode(row, self.options, out)?;
-        if self.key.closed {
-            out.push(stream);
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn write_partial(
-        &self,
-        row: &Row<'_>,
-        position: Position,
-        has_long_number: &mut bool,
-        out: &mut Bytes,
-    ) -> Result<(), BadRecord> {
-        const PRESENT: Number = Number::Small(0, 0);
-        out.push(PARTIAL);
-        let (mut number, mut number_column) = (Number::Empty, usize::MAX);
-        for slot in &self.slots.fixed {
-            if slot.measure.reads_number() {
-                if slot.column != number_column {
-                    (number, number_column) = (self.options.number_in(row, slot.column)?, slot.column);
-                    *has_long_number |= matches!(number, Number::Rare(_));
-                }
-                slot.measure.start(&number, out);
-            } else {
-                let counts = slot.measure == Measure::Rows || self.text(row, slot.column).is_some();
-                Measure::Rows.start(if counts { &PRESENT } else { &Number::Empty }, out);
-            }
-        }
-        for pick in &self.slots.picks {
-            let text = if pick.of_key { Some(row.cell(pick.column)) } else { self.text(row, pick.column) };
-            pick.start(
-                position,
-                text.map(|text| if self.picks_tokens { row.token(pick.column) } else { text }),
-                out,
-            );
-        }
-        Ok(())
-    }
-
-    fn emit_more(&self, row: &Row<'_>, has_long_number: bool, out: &mut Out<'_>) -> Result<(), BadRecord> {
-        let mut emit = |stream: usize, key: &dyn Fn(&mut Bytes), value: [&[u8]; 3]| {
-            let write_value = |out: &mut Bytes| {
-                value.iter().for_each(|part| out.extend(part));
-                Ok(())
-            };
-            let position = position_of(row, out);
-            let write_key = |out: &mut Bytes| {
-                self.write_key(row, stream as u8, out)?;
-                if value[0] == [ITEM] {
-                    out.put(position)
-                } else {
-                    key(out)
-                }
-                Ok(())
-            };
-            out.emit_with(write_key, write_value)
-        };
-        if has_long_number {
-            for slots in self.slots.fixed.chunk_by(|a, b| a.column == b.column) {
-                let column = slots[0].column;
-                if slots.iter().any(|slot| slot.measure.reads_number())
-                    && matches!(self.options.number_in(row, column)?, Number::Rare(_))
-                {
-                    emit(0, &|_| {}, [&[LONG_NUMBER], &(column as u32).to_le_bytes(), row.cell(column)])?;
-                }
-            }
-        }
-        let once = [&[OCCURRENCES][..], &1u64.to_le_bytes(), &[]];
-        for (stream, number) in self.streams.iter().zip(1..) {
-            match *stream {
-                Stream::Numbers { column } => match self.options.number_in(row, column)? {
-                    Number::Empty => {}
-                    value => emit(number, &|out| encode_number(&value, out), once)?,
-                },
-                Stream::Texts { column } => self
-                    .text(row, column)
-                    .map_or(Ok(()), |text| emit(number, &|out| out.extend(text), once))?,
-                Stream::Items { column, .. } => self
-                    .text(row, column)
-                    .map_or(Ok(()), |text| emit(number, &|_| {}, [&[ITEM], text, &[]]))?,
-            }
-        }
-        Ok(())
     }
 }

@@ -1,0 +1,231 @@
+//! The mapper of a grouping: from rows to partial results, a column at a time.
+
+use spillfold_engine::Mapper;
+use spillfold_error::{BadRecord, TaskResult};
+use spillfold_memory::{Bytes, simd};
+
+use super::partial::{ITEM, LONG_NUMBER, Measure, NO_NUMBER, OCCURRENCES, PARTIAL};
+use super::plan::{Plan, Stream};
+use crate::commands::rows::{Out, position_of};
+use crate::key::encode_number;
+use crate::number::{NOT_SHORT, Number, short, word_at};
+use crate::{Grid, Grids, ReadOptions, Row};
+
+pub(super) struct Partials<'p> {
+    plan: &'p Plan<'p>,
+    /// The columns that must hold numbers.
+    numeric: Vec<usize>,
+    /// The fixed fields of each row's partial result. Those that are the same for all rows are set once.
+    fixed: Vec<u8>,
+    cells: Column,
+    /// The columns of the current grid that have numbers too long for a partial result.
+    long: Vec<usize>,
+}
+
+impl<'p> Partials<'p> {
+    pub fn new(plan: &'p Plan<'p>) -> Self {
+        let of_slots =
+            plan.slots.fixed.iter().filter(|slot| slot.measure.reads_number()).map(|slot| slot.column);
+        let mut numeric: Vec<usize> = of_slots
+            .chain(plan.key.parts.iter().filter(|part| part.numeric).map(|part| part.column))
+            .collect();
+        numeric.sort_unstable();
+        numeric.dedup();
+        Self { plan, numeric, fixed: Vec::new(), cells: Column::default(), long: Vec::new() }
+    }
+
+    /// A cell that aggregates do not skip.
+    #[inline]
+    fn text<'r>(&self, row: &Row<'r>, column: usize) -> Option<&'r [u8]> {
+        let is_missing =
+            |text: &[u8]| self.plan.options.missing.iter().any(|missing| missing.as_bytes() == text);
+        Some(row.cell(column)).filter(|text| !text.is_empty() && !is_missing(text))
+    }
+
+    /// Fills in the fixed fields. It reads every number, so nothing can be wrong with a row afterwards.
+    fn measure(&mut self, grid: &Grid<'_>) -> Result<(), BadRecord> {
+        let (slots, size) = (&self.plan.slots.fixed, self.plan.slots.fixed_end);
+        while self.fixed.len() < grid.count() * size {
+            let start = self.fixed.len();
+            self.fixed.resize(start + size, PARTIAL);
+            slots
+                .iter()
+                .filter(|slot| slot.measure == Measure::Rows)
+                .for_each(|slot| self.fixed[start + slot.at] = 1);
+        }
+        self.long.clear();
+        for &column in &self.numeric {
+            if self.cells.read(grid, column, self.plan.options)? {
+                self.long.push(column);
+            }
+            for slot in slots.iter().filter(|slot| slot.column == column && slot.measure.reads_number()) {
+                let cells = self.cells.mantissas.iter().copied().zip(self.cells.scales.iter().copied());
+                slot.measure.start(slot.at, self.fixed.chunks_exact_mut(size).zip(cells));
+            }
+        }
+        for slot in slots.iter().filter(|slot| slot.measure == Measure::Texts) {
+            for (index, row) in grid.rows().enumerate() {
+                self.fixed[index * size + slot.at] = self.text(&row, slot.column).is_some().into();
+            }
+        }
+        Ok(())
+    }
+
+    /// Emits a record for a row's group, under `stream` if there are any, and then `key`.
+    #[inline(always)]
+    fn emit(
+        &self,
+        row: &Row<'_>,
+        stream: usize,
+        key: impl FnOnce(&mut Bytes),
+        value: impl FnOnce(&mut Bytes),
+        out: &mut Out<'_>,
+    ) -> Result<(), BadRecord> {
+        let write_key = |out: &mut Bytes| {
+            self.plan.key.encode(row, self.plan.options, out)?;
+            out.put_first([stream as u8], self.plan.key.closed.into());
+            key(out);
+            Ok(())
+        };
+        out.emit_with(write_key, |out| {
+            value(out);
+            Ok(())
+        })
+    }
+
+    fn emit_partial(&self, row: &Row<'_>, fixed: &[u8], out: &mut Out<'_>) -> Result<(), BadRecord> {
+        let position = position_of(row, out);
+        let value = |out: &mut Bytes| {
+            out.extend(fixed);
+            for pick in &self.plan.slots.picks {
+                let text =
+                    if pick.of_key { Some(row.cell(pick.column)) } else { self.text(row, pick.column) };
+                pick.start(
+                    position,
+                    text.map(|text| if self.plan.picks_tokens { row.token(pick.column) } else { text }),
+                    out,
+                );
+            }
+        };
+        self.emit(row, 0, |_| {}, value, out)?;
+        for &column in &self.long {
+            if matches!(self.plan.options.number_in(row, column)?, Number::Rare(_)) {
+                let parts = [&[LONG_NUMBER][..], &(column as u32).to_le_bytes(), row.cell(column)];
+                self.emit(row, 0, |_| {}, |out| parts.iter().for_each(|part| out.extend(part)), out)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn emit_to_stream(
+        &self,
+        row: &Row<'_>,
+        stream: Stream,
+        number: usize,
+        out: &mut Out<'_>,
+    ) -> Result<(), BadRecord> {
+        let once = |out: &mut Bytes| out.put([OCCURRENCES, 1, 0, 0, 0, 0, 0, 0, 0]);
+        match stream {
+            Stream::Numbers { column } => match self.plan.options.number_in(row, column)? {
+                Number::Empty => Ok(()),
+                value => self.emit(row, number, |out| encode_number(&value, out), once, out),
+            },
+            Stream::Texts { column } => self
+                .text(row, column)
+                .map_or(Ok(()), |text| self.emit(row, number, |out| out.extend(text), once, out)),
+            Stream::Items { column, .. } => self.text(row, column).map_or(Ok(()), |text| {
+                let position = position_of(row, out);
+                self.emit(
+                    row,
+                    number,
+                    |out| out.put(position),
+                    |out| [&[ITEM], text].iter().for_each(|part| out.extend(part)),
+                    out,
+                )
+            }),
+        }
+    }
+}
+
+/// The numbers of one column of a grid.
+#[derive(Default)]
+struct Column {
+    mantissas: Vec<i64>,
+    /// [`NO_NUMBER`] for an empty cell, and for a number that is too long. Its mantissa is then 0, or 1 if it is there.
+    scales: Vec<u8>,
+}
+
+impl Column {
+    /// Reads a column, and returns whether any of its numbers is too long.
+    fn read(&mut self, grid: &Grid<'_>, column: usize, options: &ReadOptions) -> Result<bool, BadRecord> {
+        self.mantissas.resize(grid.count(), 0);
+        self.scales.resize(grid.count(), 0);
+        let (mantissas, scales, point) = (&mut self.mantissas[..], &mut self.scales[..], options.point());
+        let (data, places) = grid.column(column);
+        for (place, (mantissa, scale)) in places.zip(mantissas.iter_mut().zip(&mut *scales)) {
+            let (word, len) = word_at(data, place);
+            (*mantissa, *scale) = (word as i64, len);
+        }
+        let worst = simd::widest(
+            #[inline(always)]
+            || {
+                let mut worst = 0;
+                for (mantissa, scale) in mantissas.iter_mut().zip(&mut *scales) {
+                    let number = short(*mantissa as u64, *scale, point);
+                    (*mantissa, *scale, worst) = (number.0 as i64, number.1, worst.max(number.1));
+                }
+                worst
+            },
+        );
+        let mut has_long = false;
+        for (index, place) in
+            grid.column(column).1.enumerate().take(if worst == NOT_SHORT { usize::MAX } else { 0 })
+        {
+            if scales[index] == NOT_SHORT {
+                (mantissas[index], scales[index]) = match options.number(&data[place]) {
+                    Some(Number::Small(mantissa, scale)) => (mantissa, scale),
+                    Some(Number::Empty) => (0, NO_NUMBER),
+                    Some(Number::Rare(_)) => {
+                        has_long = true;
+                        (1, NO_NUMBER)
+                    }
+                    None => {
+                        return Err(
+                            options.not_a_number(&grid.rows().nth(index).expect("it has this cell"), column)
+                        );
+                    }
+                };
+            }
+        }
+        Ok(has_long)
+    }
+}
+
+impl Mapper<Grids> for Partials<'_> {
+    type Key = Vec<u8>;
+    type Value = Vec<u8>;
+    const SEES_SPLITS: bool = false;
+
+    fn map(&mut self, grid: Grid<'_>, out: &mut Out<'_>) -> TaskResult {
+        self.measure(&grid)?;
+        let (plan, partials) = (self.plan, self.fixed.chunks_exact(self.plan.slots.fixed_end));
+        if let [part] = plan.key.parts[..]
+            && plan.key.is_bare()
+            && plan.slots.picks.is_empty()
+            && self.long.is_empty()
+        {
+            let (data, keys) = grid.column(part.column);
+            for (key, partial) in keys.zip(partials) {
+                out.emit(&data[key], partial);
+            }
+            return Ok(());
+        }
+        for (row, partial) in grid.rows().zip(partials) {
+            self.emit_partial(&row, partial, out)?;
+            for (stream, number) in plan.streams.iter().zip(1..) {
+                self.emit_to_stream(&row, *stream, number, out)?;
+            }
+        }
+        Ok(())
+    }
+}

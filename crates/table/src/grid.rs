@@ -1,0 +1,253 @@
+//! Rows in batches, so that finding cells and using them each run in a tight loop of their own.
+
+use std::ops::Range;
+
+use spillfold_error::{Result, TaskResult};
+use spillfold_split::{Chunk, Cutting, Head, InputFormat, Sink, Transcoder};
+
+use crate::row::{Origin, Shape};
+use crate::{Layout, Row, Table};
+
+/// A grid is full when it has the starts of this many cells.
+const FULL: usize = 2048;
+
+/// One or more neighbouring rows of the same width.
+#[derive(Clone, Copy, Debug)]
+pub struct Grid<'a> {
+    first: Row<'a>,
+    /// The `starts` of each row begin `stride` further on. Rows after the first lie in their chunk.
+    starts: &'a [u32],
+    stride: usize,
+    count: usize,
+}
+
+impl<'a> Grid<'a> {
+    fn of_one(row: Row<'a>) -> Self {
+        Self { first: row, starts: row.starts, stride: 0, count: 1 }
+    }
+
+    /// How many rows there are.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// The rows in turn.
+    #[inline(always)]
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'a>> + use<'a> {
+        let grid = *self;
+        (0..grid.count).map(
+            #[inline(always)]
+            move |index| {
+                let starts = &grid.starts[index * grid.stride..][..grid.first.starts.len()];
+                if grid.stride == 0 {
+                    grid.first
+                } else {
+                    borrowed(grid.first.source, starts, grid.first.shape)
+                }
+            },
+        )
+    }
+
+    /// The bytes that hold the cells, and where in them each row has the text of `column`.
+    #[inline(always)]
+    pub(crate) fn column(
+        &self,
+        column: usize,
+    ) -> (&'a [u8], impl ExactSizeIterator<Item = Range<usize>> + use<'a>) {
+        let (Self { first, starts, stride, count }, is_there) = (*self, column < self.first.width());
+        let place = move |index: usize| match is_there {
+            true => Row { starts: &starts[index * stride + column..][..2], ..first }.place(0),
+            false => 0..0,
+        };
+        (first.data, (0..count).map(place))
+    }
+}
+
+#[inline(always)]
+fn borrowed<'a>(source: &'a Origin<'a>, starts: &'a [u32], shape: Shape) -> Row<'a> {
+    let (data, at) = (source.chunk.bytes, starts[0] as usize);
+    Row {
+        data,
+        starts,
+        shape,
+        raw: &data[at..starts[starts.len() - 1] as usize - 1],
+        at,
+        source,
+        tokens: &[],
+    }
+}
+
+/// What a reader hands its findings to.
+pub(crate) trait Receiver {
+    fn grid(&mut self, grid: Grid<'_>) -> Result<()>;
+    fn reject(&mut self, place: Range<usize>, cause: String) -> Result<()>;
+    fn blank(&mut self);
+}
+
+/// Gathers a reader's rows into grids, keeping their order.
+pub(crate) struct Gatherer<'a> {
+    source: &'a Origin<'a>,
+    receiver: &'a mut dyn Receiver,
+    starts: Vec<u32>,
+    stride: usize,
+    shape: Shape,
+}
+
+impl<'a> Gatherer<'a> {
+    pub fn new(source: &'a Origin<'a>, receiver: &'a mut dyn Receiver) -> Self {
+        Self { source, receiver, starts: Vec::new(), stride: 1, shape: Shape::Plain }
+    }
+
+    /// Takes a row whose cells lie in the chunk.
+    #[inline(always)]
+    pub fn gather(&mut self, starts: &[u32], shape: Shape) -> Result<()> {
+        if starts.len() != self.stride || self.starts.len() >= FULL {
+            self.flush()?;
+            self.stride = starts.len();
+        }
+        self.starts.extend_from_slice(starts);
+        self.shape = self.shape.max(shape);
+        Ok(())
+    }
+
+    /// Hands on the rows that have been gathered.
+    pub fn flush(&mut self) -> Result<()> {
+        if self.starts.is_empty() {
+            return Ok(());
+        }
+        let (first, stride) = (borrowed(self.source, &self.starts[..self.stride], self.shape), self.stride);
+        self.receiver.grid(Grid {
+            first,
+            starts: &self.starts,
+            stride,
+            count: self.starts.len() / stride,
+        })?;
+        self.starts.clear();
+        self.shape = Shape::Plain;
+        Ok(())
+    }
+
+    /// Hands on rows without quotes, each of which ends where the next starts.
+    pub fn send_plain(&mut self, starts: &[u32], width: usize, stride: usize) -> Result<()> {
+        let first = borrowed(self.source, &starts[..=width], Shape::Plain);
+        self.flush()?;
+        self.receiver.grid(Grid { first, starts, stride, count: (starts.len() - 1) / stride })
+    }
+
+    /// Hands on the row at `place`, whose cells have been copied to `data`.
+    pub fn send_copy(
+        &mut self,
+        place: Range<usize>,
+        data: &[u8],
+        starts: &[u32],
+        shape: Shape,
+        tokens: &[Range<usize>],
+    ) -> Result<()> {
+        let (source, at) = (self.source, place.start);
+        self.flush()?;
+        self.receiver.grid(Grid::of_one(Row {
+            data,
+            starts,
+            shape,
+            raw: &source.chunk.bytes[place],
+            at,
+            source,
+            tokens,
+        }))
+    }
+
+    pub fn reject(&mut self, place: Range<usize>, cause: String) -> Result<()> {
+        self.flush()?;
+        self.receiver.reject(place, cause)
+    }
+
+    pub fn blank(&mut self) -> Result<()> {
+        self.receiver.blank();
+        Ok(())
+    }
+}
+
+impl Row<'_> {
+    #[inline(always)]
+    fn place_in_chunk(&self) -> Range<usize> {
+        self.at..self.at + self.raw.len()
+    }
+}
+
+/// Feeds a mapper of rows.
+pub(crate) struct RowByRow<'s, S>(pub &'s mut S);
+
+impl<S: Sink<Table>> Receiver for RowByRow<'_, S> {
+    fn grid(&mut self, grid: Grid<'_>) -> Result<()> {
+        for row in grid.rows() {
+            self.0.record(row.place_in_chunk(), row)?;
+        }
+        Ok(())
+    }
+
+    fn reject(&mut self, place: Range<usize>, cause: String) -> Result<()> {
+        self.0.reject(place, cause)
+    }
+
+    fn blank(&mut self) {
+        self.0.blank();
+    }
+}
+
+/// Reads a table as [`Grid`]s, for a mapper that works a column at a time.
+///
+/// If the mapper rejects a grid before it emits anything, it gets each of the rows again as a grid of its own.
+#[derive(Debug)]
+pub struct Grids(pub Table);
+
+struct GridByGrid<'s, S>(&'s mut S);
+
+impl<S: Sink<Grids>> Receiver for GridByGrid<'_, S> {
+    fn grid(&mut self, grid: Grid<'_>) -> Result<()> {
+        if grid.count > 1 && self.0.batch(grid.first.place_in_chunk(), grid.count, grid)? {
+            return Ok(());
+        }
+        grid.rows().try_for_each(|row| self.0.record(row.place_in_chunk(), Grid::of_one(row)))
+    }
+
+    fn reject(&mut self, place: Range<usize>, cause: String) -> Result<()> {
+        self.0.reject(place, cause)
+    }
+
+    fn blank(&mut self) {
+        self.0.blank();
+    }
+}
+
+impl InputFormat for Grids {
+    type Record<'a> = Grid<'a>;
+    type Layout = Layout;
+
+    fn cutting(&self) -> Cutting {
+        self.0.cutting()
+    }
+
+    fn transcoder(&self, first_bytes: &[u8]) -> Option<Transcoder> {
+        self.0.transcoder(first_bytes)
+    }
+
+    fn layout(&self, head: Head<'_>) -> TaskResult<Option<(Layout, usize)>> {
+        self.0.layout(head)
+    }
+
+    fn whole_records(&self, layout: &Layout, bytes: &[u8]) -> usize {
+        self.0.whole_records(layout, bytes)
+    }
+
+    fn next_record(&self, layout: &Layout, bytes: &[u8], offset: u64) -> Option<usize> {
+        self.0.next_record(layout, bytes, offset)
+    }
+
+    fn read(&self, layout: &Layout, chunk: Chunk<'_>, sink: &mut impl Sink<Self>) -> Result<()> {
+        self.0.read_grids(layout, chunk, &mut GridByGrid(sink))
+    }
+
+    fn endless_record_hint(&self) -> &'static str {
+        self.0.endless_record_hint()
+    }
+}
