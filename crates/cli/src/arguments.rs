@@ -42,7 +42,7 @@ pub struct Key {
 #[derive(Subcommand)]
 pub enum Command {
     /// Counts the words between ASCII whitespace
-    #[command(after_help = "Example:\n  spillfold words book.txt --top 10")]
+    #[command(after_help = "Example:\n  spillfold words river.txt --top 10")]
     Words {
         #[command(flatten)]
         inputs: Inputs,

@@ -43,6 +43,7 @@ pub fn write_stats(summary: &Summary, path: &Path) -> Result<()> {
         counters[group][name] = count.into();
     }
     stats.insert("seconds".into(), summary.elapsed.as_secs_f64().into());
+    stats.insert("peak_memory_bytes".into(), spillfold_memory::system::peak_resident().into());
     stats.insert("counters".into(), counters);
     std::fs::write(path, format!("{:#}\n", Value::Object(stats))).map_err(Error::io("write", path))
 }

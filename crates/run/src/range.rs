@@ -28,7 +28,7 @@ pub struct RangeReader<'a> {
     run: &'a Run,
     range: KeyRange<'a>,
     next: Option<Position>,
-    /// Blocks before this one lie wholly below the end, and need no look at their keys.
+    /// Records before this position are below the end, and need no look at their keys.
     near_end: u64,
     started: bool,
 }
@@ -57,7 +57,9 @@ impl Blocks for RangeReader<'_> {
                 out.truncate(end - skipped);
                 self.started = out.len() > from;
             }
-            if let Some(bound) = self.range.end.filter(|_| position.at >= self.near_end) {
+            // A block in memory can start anywhere, so it is its end that tells.
+            let is_near_end = self.next.is_none_or(|next| next.at > self.near_end);
+            if let Some(bound) = self.range.end.filter(|_| is_near_end) {
                 let end = from + len_below(&out[from..], bound);
                 if end < out.len() {
                     out.truncate(end);

@@ -65,7 +65,7 @@ impl<'o> TableInput<'o> {
     }
 
     /// The columns that the start of the input shows.
-    fn known_names(&self) -> &[Vec<u8>] {
+    pub fn known_names(&self) -> &[Vec<u8>] {
         self.first.as_ref().map_or(&[], |first| &first.layout.names)
     }
 

@@ -1,5 +1,6 @@
 //! The columns of a join's result: the left ones, then the right ones without their key.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use spillfold_error::{BadRecord, Result};
@@ -38,6 +39,8 @@ enum Right {
         writer: Writer,
         /// Each key column's name on the right and on the left.
         key: Vec<(Vec<u8>, Vec<u8>)>,
+        /// The names that the left input is known to have, even in a row that lacks them.
+        taken: HashSet<Vec<u8>>,
     },
 }
 
@@ -64,7 +67,9 @@ impl Layout {
         let (Writer::Delimited(dialect), false) = (&left_writer, is_json) else {
             let key =
                 pairs.map(|(on_left, on_right)| (right.name_of(on_right), left.name_of(on_left))).collect();
-            let right = Right::Members { writer: Writer::json(right.own_names()).map_err(usage)?, key };
+            let taken = left.known_names().iter().cloned().collect();
+            let right =
+                Right::Members { writer: Writer::json(right.own_names()).map_err(usage)?, key, taken };
             return Ok((Self { kind, left: left_writer, right }, Vec::new()));
         };
         let (dialect, width) = (*dialect, right.own_names().len());
@@ -190,17 +195,21 @@ impl Right {
 
     /// An object with the row's key members under their left names, or with all its others.
     fn members(&self, row: &Row<'_>, of_key: bool, out: &mut Bytes) -> Written {
-        let Self::Members { writer, key } = self else { unreachable!("cells are written by the callers") };
+        let Self::Members { writer, key, taken } = self else {
+            unreachable!("cells are written by the callers")
+        };
         let (mut object, mut members) = (Bytes::new(), Members::new(out));
         if !row.is_json() {
             writer.row(row, &mut object)?;
         }
-        for_each_member(if row.is_json() { row.raw() } else { &object }, |name, value| {
-            match key.iter().find(|(on_right, _)| on_right == name) {
-                Some((_, on_left)) if of_key => members.push(on_left, value),
-                None if !of_key => members.push(name, value),
-                _ => Ok(()),
+        let object = if row.is_json() { row.raw() } else { &object };
+        for_each_member(object, |name, value| match key.iter().find(|(on_right, _)| on_right == name) {
+            Some((_, on_left)) if of_key => members.push(on_left, value),
+            None if !of_key && taken.contains(name) => {
+                members.push(&unclashed(name.into(), |name| taken.contains(name) || has(object, name)), value)
             }
+            None if !of_key => members.push(name, value),
+            _ => Ok(()),
         })?;
         members.end();
         Ok(())
@@ -238,19 +247,20 @@ impl<'a> Members<'a> {
     }
 }
 
+fn has(object: &[u8], name: &[u8]) -> bool {
+    let mut found = false;
+    // A name that is nowhere in the text, escaped or not, needs no parsing to rule out.
+    if memchr::memmem::find(object, name).is_some() || memchr::memchr(b'\\', object).is_some() {
+        let _ = json::members(object, |other, _| found |= other == name);
+    }
+    found
+}
+
 /// The left object unchanged, with the members of the right one added.
 fn merge_objects(left: &[u8], right: &[u8], out: &mut Bytes) -> Written {
     let open = left.trim_ascii_end().strip_suffix(b"}").unwrap_or(left).trim_ascii_end();
     out.extend(open);
     let mut members = Members { out, is_empty: open.ends_with(b"{") };
-    let has = |object: &[u8], name: &[u8]| {
-        // A name that is nowhere in the text, escaped or not, needs no parsing to rule out.
-        let mut found = false;
-        if memchr::memmem::find(object, name).is_some() || memchr::memchr(b'\\', object).is_some() {
-            let _ = json::members(object, |other, _| found |= other == name);
-        }
-        found
-    };
     for_each_member(right, |own, value| match has(left, own) {
         false => members.push(own, value),
         true => members.push(&unclashed(own.into(), |name| has(left, name) || has(right, name)), value),

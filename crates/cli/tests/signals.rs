@@ -1,0 +1,86 @@
+//! Killed and racing processes leave a whole output or none.
+
+mod sandbox;
+
+use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Stdio};
+use std::time::{Duration, Instant};
+
+use sandbox::{Sandbox, is_long};
+
+const SIGNALS: [i32; 3] = [9, 15, 2];
+
+fn send(sandbox: &Sandbox, signal: i32, child: &Child) {
+    sandbox.output(&format!("kill -{signal} {}", child.id()));
+}
+
+#[test]
+fn a_kill_at_any_moment_leaves_the_old_output_or_the_new() {
+    let (sandbox, mut rng) = (Sandbox::new(), fastrand::Rng::with_seed(14));
+    sandbox.output("seq 600000 | sed 's/\\(..\\)$/\\1,\\1/' > in; echo 1,1 > small");
+    let jobs = ["sort -o out.txt", "split -d , -k 2 -o out.dir --overwrite"];
+    let command = |job: &str, input: &str| format!("exec spillfold {job} {input} --memory 16M -j 2");
+    let state = |job: &str| {
+        sandbox.output(&format!(
+            "find {} -type f | sort | xargs cksum",
+            if job == jobs[0] { "out.txt" } else { "out.dir" }
+        ))
+    };
+    let mut interrupted = 0;
+    for job in jobs {
+        let started = Instant::now();
+        sandbox.output(&command(job, "in"));
+        let (duration, new) = (started.elapsed(), state(job));
+        for round in 0..if is_long() { 100 } else { 9 } {
+            // This job also clears away whatever the last one left.
+            sandbox.output(&command(job, "small"));
+            assert_eq!(sandbox.litter(), "");
+            let (old, signal) = (state(job), SIGNALS[round % 3]);
+            let mut child = sandbox.shell(&command(job, "in")).spawn().unwrap();
+            std::thread::sleep(duration.mul_f64(rng.f64() * 1.1));
+            send(&sandbox, signal, &child);
+            let (status, found) = (child.wait().unwrap(), state(job));
+            assert!(
+                found == new || found == old && status.signal() == Some(signal),
+                "{job}, signal {signal}: {status}"
+            );
+            assert_eq!(sandbox.output("ls -A spill"), "");
+            assert!(signal == 9 || sandbox.litter().is_empty(), "{job}, signal {signal}");
+            interrupted += usize::from(found == old);
+        }
+    }
+    assert!(interrupted > 0);
+}
+
+/// Starts a job that has claimed `out` and waits for more input.
+fn waiting_job(sandbox: &Sandbox) -> Child {
+    let mut child =
+        sandbox.shell("exec spillfold split -d , -k 1 -o out").stdin(Stdio::piped()).spawn().unwrap();
+    child.stdin.as_mut().unwrap().write_all("first\n".repeat(2000).as_bytes()).unwrap();
+    while !sandbox.path(".out.spillfold/new").exists() {
+        assert!(child.try_wait().unwrap().is_none());
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    child
+}
+
+#[test]
+fn of_two_processes_for_one_output_one_wins_and_the_other_is_told() {
+    let sandbox = Sandbox::new();
+    let mut first = waiting_job(&sandbox);
+    let (status, message) = sandbox.run("echo second | spillfold split -d , -k 1 -o out --overwrite");
+    assert!(status == Some(1) && message.contains("another job is writing out"), "{message}");
+    assert!(first.wait().unwrap().success());
+    assert_eq!(sandbox.output("ls out | xargs") + &sandbox.litter(), "_SUCCESS first.txt\n");
+}
+
+#[test]
+fn a_job_that_waits_on_a_silent_pipe_can_be_cancelled() {
+    let sandbox = Sandbox::new();
+    let mut child = waiting_job(&sandbox);
+    let _still_open = child.stdin.take();
+    send(&sandbox, 15, &child);
+    assert_eq!(child.wait().unwrap().signal(), Some(15));
+    assert!(sandbox.litter().is_empty() && !sandbox.path("out").exists());
+}
