@@ -141,6 +141,7 @@ fn files_as_people_save_them_give_the_clean_result() {
             .unwrap()
             .into(),
         CLEAN.replace(',', ";"),
+        CLEAN.replace(',', ", ").replace("1.5", "\"1.5\""),
         CLEAN.replace('\n', "\r"),
         CLEAN.replace('\n', "\r\n"),
         CLEAN.replace("2\n", " 2 ,\n"),

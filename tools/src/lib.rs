@@ -45,8 +45,12 @@ pub fn generate(kind: Kind, size: u64, seed: u64, out: &mut impl Write) -> io::R
             }
             Kind::Records => {
                 lines.extend((0..10).map(|_| rng.alphanumeric() as u8));
-                let digits = format!("{:032X}{:032X}{:032X}", rng.u128(..), rng.u128(..), rng.u128(..));
-                lines.extend(&digits.as_bytes()[..89]);
+                for len in [32, 32, 25] {
+                    let digits = rng.u128(..);
+                    lines.extend(
+                        (0..len).map(|place| b"0123456789ABCDEF"[(digits >> (4 * place)) as usize % 16]),
+                    );
+                }
             }
             Kind::Urls => {
                 let mut page = Rng::with_seed(rng.u64(..=size / 70) ^ seed.rotate_left(40));

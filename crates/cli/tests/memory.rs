@@ -4,7 +4,7 @@ mod sandbox;
 
 use std::io::{BufWriter, Write};
 
-use sandbox::{Sandbox, is_long};
+use sandbox::Sandbox;
 
 /// A shape's name, and its row for a number and the record limit. The columns are a key, a number and text.
 type Shape = (&'static str, fn(u64, usize) -> String);
@@ -54,60 +54,82 @@ fn check(sandbox: &Sandbox, command: &str, mebibytes: u64, threads: u32, case: &
 /// With 64 threads the limit on open files would leave only a few running, so 63 stands for that case.
 const THREADS: [u32; 4] = [1, 2, 63, 64];
 
-#[test]
-fn worst_shapes() {
-    let sandbox = Sandbox::new();
+/// Runs every command on every shape, with `tries` of the thread counts in rotation.
+fn worst_shapes(mebibytes: u64, tries: usize) {
+    let (sandbox, mut worst, mut spilled) = (Sandbox::new(), 0f64, 0);
     sandbox.output("printf 'k,0,a\\n,0,b\\n1,0,c\\n' > few.csv");
-    for mebibytes in if is_long() { &[16, 64, 512][..] } else { &[16] } {
-        let (mut worst, mut spilled) = (0f64, 0);
-        for (number, (name, row)) in SHAPES.into_iter().enumerate() {
-            let (limit, mut file) = (
-                *mebibytes as usize * (1 << 20) / 32,
-                BufWriter::new(std::fs::File::create(sandbox.path("in.csv")).unwrap()),
-            );
-            // What a record takes in the buffer counts, so that every shape outgrows the memory.
-            let mut left = (*mebibytes as i64) << if *mebibytes == 512 { 20 } else { 21 };
-            for row in (0..).map(|number| row(number, limit)) {
-                writeln!(file, "{row}").unwrap();
-                left -= row.len() as i64 + 24;
-                if left < 0 {
-                    break;
-                }
-            }
-            drop(file);
-            if *mebibytes < 512 {
-                sandbox.output("gzip -1 -c in.csv > in.csv.gz");
-            }
-            for (index, command) in COMMANDS.into_iter().enumerate() {
-                let command = match (name, command.starts_with("split")) {
-                    ("one byte", _) => command
-                        .replace("-k 2", "-k 1")
-                        .replace("(2)", "(1)")
-                        .replace("(3)", "(1)")
-                        .replace("2:num", "1:num"),
-                    ("unique keys" | "one key", true) => continue,
-                    _ => command.into(),
-                };
-                let turn = number + index;
-                let threads =
-                    if is_long() && *mebibytes < 512 { &THREADS[..] } else { &THREADS[turn % 4..][..1] };
-                for (run, threads) in threads.iter().enumerate() {
-                    let input =
-                        if *mebibytes < 512 && (turn + run) % 3 == 0 { "in.csv.gz" } else { "in.csv" };
-                    worst =
-                        worst.max(check(&sandbox, &command.replace("IN", input), *mebibytes, *threads, name));
-                    spilled += sandbox.stat("spill_runs");
-                }
+    for (number, (name, row)) in SHAPES.into_iter().enumerate() {
+        let mut file = BufWriter::new(std::fs::File::create(sandbox.path("in.csv")).unwrap());
+        // What a record takes in the buffer counts, so that every shape outgrows the memory.
+        let (limit, mut size) = ((mebibytes << 20) as usize / 32, 0);
+        for row in (0..).map(|number| row(number, limit)) {
+            writeln!(file, "{row}").unwrap();
+            size += row.len() as u64 + 24;
+            if size > (mebibytes + 16) << 20 {
+                break;
             }
         }
-        assert!(spilled > 0);
-        println!("worst shapes at {mebibytes} MiB: the highest peak was {:.0}% of the limit", worst * 100.0);
+        drop(file);
+        sandbox.output("spillfold sort in.csv --no-header -k 1 --format lines -d '|' -o sorted.csv.gz");
+        for (index, command) in COMMANDS.into_iter().enumerate() {
+            let command = match (name, command.starts_with("split")) {
+                ("one byte", _) => command
+                    .replace("-k 2", "-k 1")
+                    .replace("(2)", "(1)")
+                    .replace("(3)", "(1)")
+                    .replace("2:num", "1:num"),
+                // That would be millions of files.
+                ("unique keys" | "one key", true) => continue,
+                _ => command.into(),
+            };
+            for turn in (number + index..).take(tries) {
+                let input = if turn % 3 == 0 { "sorted.csv.gz" } else { "in.csv" };
+                worst = worst.max(check(
+                    &sandbox,
+                    &command.replace("IN", input),
+                    mebibytes,
+                    THREADS[turn % 4],
+                    name,
+                ));
+                spilled += sandbox.stat("spill_runs");
+            }
+        }
     }
+    assert!(spilled > 0);
+    println!("worst shapes in {mebibytes} MiB: the highest peak was {:.0}% of the limit", worst * 100.0);
 }
 
 #[test]
-fn very_many_files_out_and_in() {
-    let (sandbox, count) = (Sandbox::new(), if is_long() { 100_000 } else { 3000 });
+fn worst_shapes_in_the_least_memory() {
+    worst_shapes(16, 1);
+}
+
+#[test]
+#[ignore = "long: run by tools/trust"]
+fn worst_shapes_in_16_and_64_mebibytes_on_any_threads() {
+    worst_shapes(16, THREADS.len());
+    worst_shapes(64, THREADS.len());
+}
+
+#[test]
+#[ignore = "long: run by tools/trust"]
+fn worst_shapes_in_512_mebibytes() {
+    worst_shapes(512, 1);
+}
+
+#[test]
+fn many_files_out_and_in() {
+    many_files(3000);
+}
+
+#[test]
+#[ignore = "long: run by tools/trust"]
+fn a_hundred_thousand_files_out_and_in() {
+    many_files(100_000);
+}
+
+fn many_files(count: u64) {
+    let sandbox = Sandbox::new();
     sandbox.output(&format!("(seq {count}; seq {count}) | sed 's/$/,1,x/' > in.csv; echo 1,1,x > few.csv"));
     let mut worst = 0f64;
     for threads in THREADS {

@@ -7,7 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-use sandbox::{Sandbox, is_long};
+use sandbox::Sandbox;
 
 const SIGNALS: [i32; 3] = [9, 15, 2];
 
@@ -17,6 +17,17 @@ fn send(sandbox: &Sandbox, signal: i32, child: &Child) {
 
 #[test]
 fn a_kill_at_any_moment_leaves_the_old_output_or_the_new() {
+    kill_at_random(9);
+}
+
+#[test]
+#[ignore = "long: run by tools/trust"]
+fn two_hundred_kills() {
+    println!("the slowest of 200 killed jobs took {:?} to end", kill_at_random(100));
+}
+
+/// Kills each of two jobs `rounds` times. Returns the longest that one took to end.
+fn kill_at_random(rounds: usize) -> Duration {
     let (sandbox, mut rng) = (Sandbox::new(), fastrand::Rng::with_seed(14));
     sandbox.output("seq 600000 | sed 's/\\(..\\)$/\\1,\\1/' > in; echo 1,1 > small");
     let jobs = ["sort -o out.txt", "split -d , -k 2 -o out.dir --overwrite"];
@@ -27,20 +38,23 @@ fn a_kill_at_any_moment_leaves_the_old_output_or_the_new() {
             if job == jobs[0] { "out.txt" } else { "out.dir" }
         ))
     };
-    let mut interrupted = 0;
+    let (mut interrupted, mut slowest) = (0, Duration::ZERO);
     for job in jobs {
         let started = Instant::now();
         sandbox.output(&command(job, "in"));
         let (duration, new) = (started.elapsed(), state(job));
-        for round in 0..if is_long() { 100 } else { 9 } {
+        for round in 0..rounds {
             // This job also clears away whatever the last one left.
             sandbox.output(&command(job, "small"));
             assert_eq!(sandbox.litter(), "");
             let (old, signal) = (state(job), SIGNALS[round % 3]);
             let mut child = sandbox.shell(&command(job, "in")).spawn().unwrap();
             std::thread::sleep(duration.mul_f64(rng.f64() * 1.1));
+            let sent = Instant::now();
             send(&sandbox, signal, &child);
-            let (status, found) = (child.wait().unwrap(), state(job));
+            let status = child.wait().unwrap();
+            slowest = slowest.max(sent.elapsed());
+            let found = state(job);
             assert!(
                 found == new || found == old && status.signal() == Some(signal),
                 "{job}, signal {signal}: {status}"
@@ -51,6 +65,7 @@ fn a_kill_at_any_moment_leaves_the_old_output_or_the_new() {
         }
     }
     assert!(interrupted > 0);
+    slowest
 }
 
 /// Starts a job that has claimed `out` and waits for more input.

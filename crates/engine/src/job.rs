@@ -298,6 +298,11 @@ impl<'a> Job<'a> {
         self
     }
 
+    /// As [`holding`](Self::holding), for memory that is in use now. A job that owns its process has counted that anyway.
+    pub fn holding_already(self, bytes: usize) -> Self {
+        if self.owns_process { self } else { self.holding(bytes) }
+    }
+
     /// Counts `bytes` for each running mapper or reducer against the budget. Fewer threads run if need be.
     pub fn holding_per_task(mut self, bytes: usize) -> Self {
         self.task_memory += bytes;

@@ -116,6 +116,7 @@ pub(crate) fn run(parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary> {
     let unshuffled = (!shuffles).then_some(&write_unshuffled);
     let (runs, mut summary) = map::run(&shared, &shuffle, &*inputs, &listings, by_split, unshuffled)?;
     job.after_map.drain(..).try_for_each(|step| step())?;
+    memory::trim_if_owned(&job);
     if shuffles {
         let (runs, share) = merge::until_readable(&shared, &shuffle, runs, &mut summary)?;
         summary.merge(&reduce::run(&shared, &shuffle, reduce, &runs, share)?);

@@ -54,6 +54,13 @@ impl Bytes {
         Self { start: NonNull::new(start).expect("allocations are not null"), len: 0, room, store }
     }
 
+    /// The most that is resident of a buffer that has grown to `len` bytes. It may have half as much
+    /// room again, but room that is mapped costs nothing until a page of it is touched.
+    pub fn footprint(len: usize) -> usize {
+        let room = len + len / 2 + 2 * PADDING;
+        if room < MAPPED_FROM { room } else { len.max(MAPPED_FROM).next_multiple_of(Region::page_size(room)) }
+    }
+
     /// The bytes allocated.
     pub fn capacity(&self) -> usize {
         self.room

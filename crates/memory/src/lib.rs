@@ -14,4 +14,4 @@ pub mod system;
 
 pub use budget::{Budget, Reservation};
 pub use bytes::{Bytes, PADDING};
-pub use region::Region;
+pub use region::{Region, trim_allocator};

@@ -6,6 +6,7 @@ use std::ops::{Deref, DerefMut};
 use memmap2::{Advice, MmapMut, MmapOptions, UncheckedAdvice};
 
 const HUGE_PAGE: usize = 2 << 20;
+const LARGEST_PLAIN_PAGE: usize = 64 << 10;
 
 /// Zeroed, page-aligned memory that becomes resident only when touched, and goes back to the
 /// system exactly when dropped, which an allocator does not promise.
@@ -18,17 +19,22 @@ impl Region {
         let Ok(map) = MmapOptions::new().len(len).no_reserve_swap().map_anon() else {
             handle_alloc_error(Layout::array::<u8>(len).unwrap_or(Layout::new::<u8>()))
         };
-        if len >= 2 * HUGE_PAGE {
+        if Self::page_size(len) == HUGE_PAGE {
             // Only advice: without huge pages the region works the same, more slowly.
             let _ = map.advise(Advice::HugePage);
         }
         Self(map)
     }
 
+    /// The steps in which a region of `len` bytes may become resident. Huge pages are too coarse for a small one.
+    pub(crate) fn page_size(len: usize) -> usize {
+        if len >= 4 * HUGE_PAGE { HUGE_PAGE } else { LARGEST_PLAIN_PAGE }
+    }
+
     /// Gives back the memory past `len` bytes, which reads as zeros afterwards, and returns how much
     /// may still be resident.
     pub fn release_after(&mut self, len: usize) -> usize {
-        let keep = len.next_multiple_of(if self.0.len() >= 2 * HUGE_PAGE { HUGE_PAGE } else { 1 << 16 });
+        let keep = len.next_multiple_of(Self::page_size(self.0.len()));
         let Some(tail) = self.0.len().checked_sub(keep).filter(|tail| *tail > 0) else { return self.0.len() };
         // SAFETY: discarding pages of a private anonymous mapping only sets them to zero, and
         // `&mut self` proves that nobody is reading them. `keep` is page-aligned and in bounds.
@@ -36,6 +42,18 @@ impl Region {
             Ok(()) => keep,
             Err(_) => self.0.len(),
         }
+    }
+}
+
+/// Has the process's allocator give back the memory that it keeps after it is freed.
+pub fn trim_allocator() {
+    #[cfg(target_env = "gnu")]
+    {
+        // SAFETY: this is glibc's signature, and the function has no precondition.
+        unsafe extern "C" {
+            safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
     }
 }
 

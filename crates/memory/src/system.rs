@@ -5,6 +5,7 @@ use std::path::Path;
 
 /// Assumed where `/proc` is not mounted.
 const UNKNOWN_TOTAL: usize = 2 << 30;
+const UNKNOWN_RESIDENT: usize = 6 << 20;
 
 /// The memory that this process may use: the machine's, or the tightest limit of its cgroups.
 pub fn usable() -> usize {
@@ -18,9 +19,9 @@ pub fn available() -> usize {
     kibibytes("/proc/meminfo", "MemAvailable:").unwrap_or(UNKNOWN_TOTAL).min(usable())
 }
 
-/// The anonymous memory that this process holds now, apart from its code.
-pub fn resident_data() -> usize {
-    kibibytes("/proc/self/status", "RssAnon:").unwrap_or(0)
+/// What this process has resident now, its code included.
+pub fn resident() -> usize {
+    kibibytes("/proc/self/status", "VmRSS:").unwrap_or(UNKNOWN_RESIDENT)
 }
 
 /// The most that this process has had resident.

@@ -54,7 +54,7 @@ impl Spills {
                 first_key.clear();
                 pending[payload - SIZE_LEN..payload].copy_from_slice(&size.to_le_bytes());
                 pending.put((len as u32).to_le_bytes());
-                pending.put(checksum(&pending[payload..], position.at));
+                pending.put(checksum(&[&pending[payload..]], position.at));
                 (bytes, largest_block) = (bytes + len as u64, largest_block.max(len));
             }
             if len == 0 || pending.len() >= self.write_size {
@@ -129,7 +129,7 @@ impl FileStore {
         let from = out.len();
         let block = out.extend_uninit(size + TRAILER_LEN + SIZE_LEN);
         self.spills.read(&*self.file, block, at)?;
-        if checksum(&block[..size + 4], at) != load(block, size + 4) {
+        if checksum(&[&block[..size + 4]], at) != load(block, size + 4) {
             return Err(self.spills.damage(at));
         }
         let (len, next) =

@@ -148,9 +148,9 @@ impl Spills {
     }
 }
 
-/// The checksum of `bytes` at `offset`. Bytes that turn up in the wrong place fail it too.
-pub(crate) fn checksum(bytes: &[u8], offset: u64) -> [u8; 4] {
+/// The checksum of `parts` at `offset`. Bytes that turn up in the wrong place fail it too.
+pub(crate) fn checksum(parts: &[&[u8]], offset: u64) -> [u8; 4] {
     let mut hasher = crc32fast::Hasher::new_with_initial(offset as u32);
-    hasher.update(bytes);
+    parts.iter().for_each(|part| hasher.update(part));
     hasher.finalize().to_le_bytes()
 }

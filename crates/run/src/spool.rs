@@ -14,6 +14,7 @@ use crate::spills::checksum;
 
 /// A chunk in the file follows its length (4) and its checksum (4).
 const HEADER_LEN: usize = 8;
+const LEAST_CAPACITY: usize = 16 << 10;
 
 /// A buffer that moves to a temporary file when it is full, and can be replayed any number of times.
 ///
@@ -28,9 +29,9 @@ pub struct Spool {
 }
 
 impl Spool {
-    /// An empty spool that holds up to `capacity` bytes, or one larger entry, in memory.
+    /// An empty spool that holds up to `capacity` bytes in memory, and a larger entry while it is replayed.
     pub fn new(spills: Arc<Spills>, capacity: usize) -> Self {
-        let capacity = capacity.min(1 << 30);
+        let capacity = capacity.clamp(LEAST_CAPACITY, 1 << 30);
         Self { spills, buffer: Bytes::new(), capacity, file: None, file_len: 0, largest_chunk: 0 }
     }
 
@@ -38,43 +39,48 @@ impl Spool {
     #[inline]
     pub fn push(&mut self, parts: &[&[u8]]) -> Result<()> {
         let len: usize = parts.iter().map(|part| part.len()).sum();
-        if self.buffer.len() + len >= self.buffer.capacity() {
-            self.make_room(len)?;
+        if self.buffer.len() + len >= self.buffer.capacity() && !self.make_room(len)? {
+            return self.write_chunk(parts);
         }
         parts.iter().for_each(|part| self.buffer.extend(part));
         Ok(())
     }
 
+    /// Returns false if an entry of `len` bytes can never be in memory.
     #[cold]
-    fn make_room(&mut self, len: usize) -> Result<()> {
-        const SMALL: usize = 16 << 10;
+    fn make_room(&mut self, len: usize) -> Result<bool> {
         if self.buffer.len() + len > self.capacity {
             self.move_to_file()?;
         }
         // One step from small to full size: growing by copies would hold two buffers at once.
-        let room = if self.buffer.len() + len < SMALL { SMALL } else { self.capacity.max(len) + 1 };
-        if room > self.buffer.capacity() {
+        let room = if self.buffer.len() + len < LEAST_CAPACITY { LEAST_CAPACITY } else { self.capacity + 1 };
+        if len <= self.capacity && room > self.buffer.capacity() {
             let small = std::mem::replace(&mut self.buffer, Bytes::with_capacity(room));
             self.buffer.extend(&small);
         }
-        Ok(())
+        Ok(len <= self.capacity)
     }
 
     fn move_to_file(&mut self) -> Result<()> {
-        if self.buffer.is_empty() {
-            return Ok(());
-        }
+        let buffer = std::mem::take(&mut self.buffer);
+        let outcome = if buffer.is_empty() { Ok(()) } else { self.write_chunk(&[&buffer]) };
+        self.buffer = buffer;
+        self.buffer.clear();
+        outcome
+    }
+
+    fn write_chunk(&mut self, parts: &[&[u8]]) -> Result<()> {
         let file = match &self.file {
             Some(file) => file,
             None => self.file.insert(self.spills.create()?),
         };
-        let header = [(self.buffer.len() as u32).to_le_bytes(), checksum(&self.buffer, self.file_len)];
-        for part in [header.as_flattened(), &self.buffer] {
+        let len: usize = parts.iter().map(|part| part.len()).sum();
+        let header = [(len as u32).to_le_bytes(), checksum(parts, self.file_len)];
+        for part in [header.as_flattened()].iter().chain(parts) {
             self.spills.write(&**file, part, self.file_len)?;
             self.file_len += part.len() as u64;
         }
-        self.largest_chunk = self.largest_chunk.max(self.buffer.len());
-        self.buffer.clear();
+        self.largest_chunk = self.largest_chunk.max(len);
         Ok(())
     }
 
@@ -86,7 +92,7 @@ impl Spool {
         let len = (u32::from_le_bytes(load(&header, 0)) as usize).min(self.largest_chunk);
         self.buffer.clear();
         self.spills.read(file, self.buffer.extend_uninit(len), at + HEADER_LEN as u64)?;
-        if checksum(&self.buffer, at) != load(&header, 4) {
+        if checksum(&[&self.buffer], at) != load(&header, 4) {
             return Err(self.spills.damage(at));
         }
         Ok(at + (HEADER_LEN + len) as u64)
@@ -106,7 +112,7 @@ impl Spool {
                 each(&self.buffer)
             });
         }
-        self.buffer.clear();
+        self.buffer.clear_and_limit(self.capacity + 1);
         outcome
     }
 
@@ -119,7 +125,7 @@ impl Spool {
     /// Forgets the contents, and keeps the memory for the next.
     #[inline]
     pub fn clear(&mut self) {
-        self.buffer.clear_and_limit(self.capacity.max(16 << 10) + 1);
+        self.buffer.clear_and_limit(self.capacity + 1);
         if self.file_len > 0 {
             self.spills.counts.held.fetch_sub(self.file_len, Relaxed);
             (self.file, self.file_len) = (None, 0);
@@ -143,7 +149,7 @@ impl Drop for Spool {
 
 impl io::Write for Spool {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count = bytes.len().min(self.capacity.max(1));
+        let count = bytes.len().min(self.capacity);
         self.push(&[&bytes[..count]]).map(|()| count).map_err(io::Error::other)
     }
 

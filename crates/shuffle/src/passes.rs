@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 
+use spillfold_memory::Bytes;
 use spillfold_run::Run;
 
 /// What a reader takes beside its block: its state, its node in the tree and the allocator's slack.
@@ -20,9 +21,7 @@ pub struct Width {
 
 /// The memory that reading all of `runs` at once takes.
 pub fn reader_memory(runs: &[Run]) -> usize {
-    // A buffer that grows does so by half, but what it does not use is resident only while it is small.
-    let reader = |run: &Run| run.largest_block + (run.largest_block / 2).min(2 << 20) + READER_OVERHEAD;
-    runs.iter().map(reader).sum()
+    runs.iter().map(|run| Bytes::footprint(run.largest_block) + READER_OVERHEAD).sum()
 }
 
 impl Width {

@@ -1,4 +1,4 @@
-//! A MapReduce engine for files far larger than memory, on one machine.
+#![doc = include_str!("guide.md")]
 
 mod runner;
 

@@ -32,5 +32,14 @@ pub(crate) fn unknown(input: &str, names: &[Vec<u8>], name: &[u8]) -> Error {
     let suggestion = nearest.map_or(String::new(), |near| format!(" Did you mean {}?", quoted(near)));
     let mut listed: Vec<String> = names.iter().take(LISTED).map(|name| quoted(name)).collect();
     listed.extend((names.len() > LISTED).then(|| format!("and {} more", names.len() - LISTED)));
-    Error::Usage(format!("{input} has no column {}.{suggestion} It has {}", quoted(name), listed.join(", ")))
+    let lower = if names.iter().any(Vec::is_empty) {
+        "; if the header is further down, give --skip-rows"
+    } else {
+        ""
+    };
+    Error::Usage(format!(
+        "{input} has no column {}.{suggestion} It has {}{lower}",
+        quoted(name),
+        listed.join(", ")
+    ))
 }

@@ -20,6 +20,8 @@ const TAIL: usize = 4 << 10;
 pub(crate) struct Dialect {
     pub delimiter: u8,
     pub quotes: bool,
+    /// Whether a space after a delimiter belongs to the delimiter, as in `a, b, c`.
+    pub spaced: bool,
 }
 
 /// What a record holds beside plain cells, from the mildest to the worst.
@@ -42,6 +44,7 @@ pub(crate) struct Scanned<'a> {
     /// Where each cell starts, with its quotes, and then one past where the record ends.
     pub starts: &'a [u32],
     pub quoting: Quoting,
+    pub spaced: bool,
 }
 
 /// The offsets of delimiters, quotes and line ends, found a window at a time.
@@ -77,6 +80,10 @@ impl Marks<'_> {
 }
 
 impl Dialect {
+    pub fn new(delimiter: u8, quotes: bool) -> Self {
+        Self { delimiter, quotes, spaced: false }
+    }
+
     /// Hands on the records at the start of `bytes` for as long as they have `width` cells, no quotes
     /// and the same line end, and returns their size. For those, the places of delimiters and line
     /// ends are already the starts of cells: `each` gets them, and how many a record takes.
@@ -87,8 +94,8 @@ impl Dialect {
         mut each: impl FnMut(&[u32], usize) -> Result<(), E>,
     ) -> Result<usize, E> {
         let (mut starts, mut done) = (Vec::new(), 0);
-        while let Some(end) =
-            memrchr(b'\n', &bytes[done..bytes.len().min(done + SCAN_SIZE)]).filter(|_| width > 0)
+        while let Some(end) = memrchr(b'\n', &bytes[done..bytes.len().min(done + SCAN_SIZE)])
+            .filter(|_| width > 0 && !self.spaced)
         {
             let window = &bytes[done..=done + end];
             let is_unusual = memchr2(b'"', b'\r', window).is_some();
@@ -144,7 +151,7 @@ impl Dialect {
                     cells += 1;
                 } else if bytes[at] != b'"' {
                     break at;
-                } else if at == starts[cells - 1] as usize {
+                } else if self.opens_cell(bytes, at) {
                     quoting = quoting.max(self.skip_quoted(&mut marks, &mut index));
                 } else {
                     quoting = quoting.max(Quoting::Simple);
@@ -157,7 +164,7 @@ impl Dialect {
                 marks.next(&mut index);
                 start += 1;
             }
-            each(Scanned { place, starts: &starts[..=cells], quoting })?;
+            each(Scanned { place, starts: &starts[..=cells], quoting, spaced: self.spaced })?;
         }
         Ok(())
     }
@@ -183,6 +190,16 @@ impl Dialect {
     #[inline(always)]
     fn ends_cell(self, byte: u8) -> bool {
         byte == self.delimiter || byte == b'\n' || byte == b'\r'
+    }
+
+    /// Whether a quote that is not inside a quoted cell starts one.
+    #[inline(always)]
+    fn opens_cell(self, bytes: &[u8], quote: usize) -> bool {
+        match bytes[..quote] {
+            [.., before, b' '] if self.spaced => before == self.delimiter,
+            [.., before] => self.ends_cell(before),
+            [] => true,
+        }
     }
 
     /// The size of the whole records at the start of `bytes`.
@@ -228,8 +245,7 @@ impl Dialect {
 
     /// Where reading goes on after a quote that is not inside a quoted cell.
     fn after_quote(self, bytes: &[u8], quote: usize) -> Option<usize> {
-        let opens = quote == 0 || self.ends_cell(bytes[quote - 1]);
-        if opens { after_closing_quote(bytes, quote + 1) } else { Some(quote + 1) }
+        if self.opens_cell(bytes, quote) { after_closing_quote(bytes, quote + 1) } else { Some(quote + 1) }
     }
 }
 
@@ -258,10 +274,12 @@ impl Scanned<'_> {
     /// Hands the text of a cell to `take`, in parts. A cell that is not there is empty.
     pub fn unquote(&self, bytes: &[u8], index: usize, mut take: impl FnMut(&[u8])) {
         let Some(&[start, end]) = self.starts.get(index..index + 2) else { return };
-        let mut text = match &bytes[start as usize..end as usize - 1] {
-            [b'"', inner @ .., b'"'] if self.quoting != Quoting::None => inner,
-            plain => return take(plain),
-        };
+        let written = &bytes[start as usize..end as usize - 1];
+        let mut text =
+            match written.strip_prefix(b" ").filter(|_| self.spaced && index > 0).unwrap_or(written) {
+                [b'"', inner @ .., b'"'] if self.quoting != Quoting::None => inner,
+                plain => return take(plain),
+            };
         while let Some(quote) = memchr(b'"', text) {
             take(&text[..=quote]);
             text = text.get(quote + 2..).unwrap_or_default();
@@ -303,9 +321,10 @@ mod tests {
 
     #[test]
     fn a_cut_is_always_the_last_end_that_the_scan_finds() {
-        let (mut rng, dialect) = (fastrand::Rng::with_seed(9), Dialect { delimiter: b',', quotes: true });
+        let mut rng = fastrand::Rng::with_seed(9);
         for round in 0..400 {
-            let alphabet: &[u8] = [&b"a,\n\r\""[..], b"aaaaaaaaaaa,,,,\n\n\"", b",\n\""][round % 3];
+            let dialect = Dialect { spaced: round % 2 == 0, ..Dialect::new(b',', true) };
+            let alphabet: &[u8] = [&b"a ,\n\r\""[..], b"aaaaaaaaaaa,,,,\n\n\"", b",\n\""][round % 3];
             let mut bytes: Vec<u8> =
                 (0..rng.usize(..3 * TAIL)).map(|_| *rng.choice(alphabet).unwrap()).collect();
             // So that the last record is never whole, and the scan's last start is the cut.

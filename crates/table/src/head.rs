@@ -61,7 +61,7 @@ pub(crate) fn read(
             let line = head.bytes[start..end]
                 .strip_suffix(b"\n")
                 .map_or(rest, |line| line.strip_suffix(b"\r").unwrap_or(line));
-            layout.dialect = options.delimiter.map(|delimiter| Dialect { delimiter, quotes: false });
+            layout.dialect = options.delimiter.map(|delimiter| Dialect::new(delimiter, false));
             let first = cells(line, options.delimiter.unwrap_or(b'\n')).take(if rest.is_empty() {
                 0
             } else {
@@ -120,11 +120,20 @@ struct Sample {
     fault: Option<String>,
     /// For each row that is not blank: where it starts, its cells, and how many of them hold anything.
     rows: Vec<(usize, usize, usize)>,
+    /// Whether every cell after a row's first starts with a space.
+    always_spaced: bool,
 }
 
 impl Sample {
     fn new(dialect: Dialect, bytes: &[u8], complete: bool) -> Option<Self> {
-        let mut sample = Self { dialect, first: Vec::new(), place: 0..0, fault: None, rows: Vec::new() };
+        let mut sample = Self {
+            dialect,
+            first: Vec::new(),
+            place: 0..0,
+            fault: None,
+            rows: Vec::new(),
+            always_spaced: true,
+        };
         let whole = if complete { bytes } else { &bytes[..dialect.whole_records(bytes)] };
         let stopped = dialect.scan(whole, 0, |row: Scanned<'_>| {
             if row.is_blank(whole) {
@@ -134,6 +143,8 @@ impl Sample {
                 (sample.first, sample.place, sample.fault) =
                     (row.cells(whole), row.place.clone(), row.quoting.fault());
             }
+            sample.always_spaced &=
+                row.starts[1..row.width()].iter().all(|start| whole.get(*start as usize) == Some(&b' '));
             let filled = row.starts.windows(2).filter(|cell| cell[1] - cell[0] > 1).count();
             let width = if row.quoting > Quoting::Escaped { 0 } else { row.width() };
             sample.rows.push((row.place.start, width, filled));
@@ -182,8 +193,17 @@ fn read_delimited(
         None if layout.format == Format::Tsv => vec![b'\t'],
         None => b",;\t|".to_vec(),
     };
-    let sample =
-        |delimiter| Sample::new(Dialect { delimiter, quotes: !options.no_quotes }, bytes, head.complete);
+    let sample = |candidate| {
+        let (dialect, sample) = (Dialect::new(candidate, !options.no_quotes), |dialect| {
+            Sample::new(dialect, bytes, head.complete)
+        });
+        let spaced = (options.delimiter.is_none() && layout.format == Format::Csv)
+            .then(|| sample(Dialect { spaced: true, ..dialect }));
+        spaced
+            .flatten()
+            .filter(|spaced| spaced.always_spaced && spaced.first.len() > 1)
+            .or_else(|| sample(dialect))
+    };
     let mut samples: Vec<Option<Sample>> = candidates.into_iter().map(sample).collect();
     // A wrong delimiter can make a quote seem to open a cell that never ends.
     if samples[0].is_none() && samples.iter().flatten().all(|sample| !sample.is_regular())

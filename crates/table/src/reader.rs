@@ -130,7 +130,7 @@ impl Table {
     fn read_delimited(&self, dialect: Dialect, source: &Origin<'_>, grids: &mut Gatherer<'_>) -> Result<()> {
         let (bytes, layout, mut copy) = (source.chunk.bytes, source.layout, RowCopy::default());
         let width = if layout.has_header || !self.exact { layout.names.len() } else { source.names.len() };
-        let usual_width = if layout.order.is_none() { width } else { 0 };
+        let usual_width = if layout.order.is_none() && !dialect.spaced { width } else { 0 };
         let plain_len = dialect
             .scan_plain(bytes, usual_width, |starts, stride| grids.send_plain(starts, width, stride))?;
         dialect.scan(
@@ -206,7 +206,8 @@ impl Table {
                 return grids.reject(place, Quoting::TooWide.fault().unwrap_or_default());
             }
             let Some(order) = &layout.order else { return grids.gather(&starts, Shape::Plain) };
-            let record = Scanned { place: place.clone(), starts: &starts, quoting: Quoting::None };
+            let record =
+                Scanned { place: place.clone(), starts: &starts, quoting: Quoting::None, spaced: false };
             let shape = copy.of_record(&record, bytes, layout.names.len(), Some(order), true);
             grids.send_copy(place, copy.data.padded(), &copy.starts, shape, &[])
         })
@@ -278,7 +279,7 @@ impl RowCopy {
             record.unquote(bytes, column, |part| self.data.extend(part));
             self.end_cell();
         }
-        if order.is_none() && self.starts.len() == record.starts.len() {
+        if order.is_none() && !record.spaced && self.starts.len() == record.starts.len() {
             Shape::Unescaped
         } else {
             Shape::Rearranged

@@ -4,11 +4,6 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-/// Whether to run the long form of a check, as `tools/trust` does.
-pub fn is_long() -> bool {
-    std::env::var_os("SPILLFOLD_LONG_TESTS").is_some()
-}
-
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }

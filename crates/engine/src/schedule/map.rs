@@ -61,18 +61,17 @@ pub(super) fn run(
     let plan = Plan::new(job, feeds, quietly)?;
     let _plan = job.budget.reserve(plan.memory(), "the list of splits")?;
     let threads = monitor.threads().min(plan.useful_threads);
-    let decoder = match plan
-        .files()
-        .try_fold(0, |most, (.., file)| quietly.decoder_memory(&file).map(|needed| needed.max(most)))?
-    {
-        0 => 0,
-        // A later member of a file may need more than its first.
-        first => first.max(settings.memory / 8 / threads),
-    };
-    let share = memory::for_map(job, threads, decoder)?;
+    let (mut decoder, mut longest_file) = (0, 0);
+    for (.., file) in plan.files() {
+        let needed = quietly.decoder_memory(&file)?;
+        decoder = decoder.max(needed);
+        // Files of /proc claim to be empty.
+        longest_file = longest_file.max(file.len.filter(|len| *len > 0 && needed == 0).unwrap_or(u64::MAX));
+    }
+    let share = memory::for_map(job, threads, decoder, longest_file)?;
 
     let watch = |rank| move |bytes| monitor.check(rank).map(|()| monitor.advance(bytes));
-    let (limits, any_failure, job_failure) = (settings.limits(decoder), watch(u64::MAX), watch(1));
+    let (limits, any_failure, job_failure) = (settings.limits(share.decoder), watch(u64::MAX), watch(1));
     let reading = Reading { storage: job.storage, limits, watch: &any_failure };
     let bounded_reading = Reading { watch: &job_failure, ..reading };
     let in_turns = unshuffled.is_some() && !job.output.is_directory();

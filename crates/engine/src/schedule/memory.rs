@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use spillfold_error::Result;
-use spillfold_memory::{Budget, Reservation};
+use spillfold_memory::{Budget, Bytes, Reservation, system};
 use spillfold_output::Output;
 use spillfold_record::block::BLOCK_SIZE;
 use spillfold_split::Listing;
 use spillfold_storage::open_file_limit;
 
-use super::Shared;
+use super::{Shared, Shuffle};
 use crate::{Job, Settings};
 
-/// The code, libraries and main stack of a process.
-const PROCESS: usize = 5 << 20;
+/// The code and stack that a process has yet to touch when a job starts.
+const PROCESS_GROWTH: usize = 1 << 20;
 /// A thread's stack as far as it is touched, and its share of the allocator.
 const THREAD: usize = 96 << 10;
 /// A declared output's name and handle.
@@ -25,7 +25,11 @@ const LARGE_RECORD_COPIES: usize = 9;
 /// How many reads or writes a map worker holds: its chunk and carry, a block being spilled and its
 /// compressed form, output for named files, and two spools.
 const MAP_IO_BUFFERS: usize = 8;
-const LEAST_BUFFER: usize = 1 << 20;
+/// One worker makes do with the first size of buffer; a further one starts only if each can have the second.
+const LEAST_BUFFER: usize = 256 << 10;
+const FAIR_BUFFER: usize = 1 << 20;
+/// What a record of a small file is taken to grow by at most, as it is escaped and emitted.
+const MOST_GROWTH: u64 = 8;
 
 /// Descriptors for the standard streams, the staging lock and idle output files, and for each worker:
 /// an input, a file of runs, an output, two pieces and two spools, or a command's pipes.
@@ -40,13 +44,19 @@ pub fn budget(
     output: &mut Output<'_>,
 ) -> Result<(Budget, Vec<Reservation>)> {
     let budget = Budget::new(settings.memory);
+    trim_if_owned(job);
+    // Measured, since it includes whatever the allocator has kept from earlier jobs.
+    let so_far = if job.owns_process {
+        system::resident() + PROCESS_GROWTH
+    } else {
+        listings.iter().map(|listing| listing.memory()).sum()
+    };
     let mut held = vec![
-        budget.reserve(if job.owns_process { PROCESS } else { 0 }, "the program itself")?,
+        budget.reserve(so_far, "the program and its list of input files")?,
         budget.reserve(
             job.held_memory + job.names.len() * NAMED_OUTPUT,
             "what the job holds beside its records",
         )?,
-        budget.reserve(listings.iter().map(|listing| listing.memory()).sum(), "the list of input files")?,
         // Twice the marks, because cutting ranges makes a list of them.
         budget.reserve(2 * marks_memory(settings), "the indexes of runs")?,
     ];
@@ -55,6 +65,13 @@ pub fn budget(
         held.push(budget.reserve(needed, "compressing the output")?);
     }
     Ok((budget, held))
+}
+
+/// What one phase frees must be gone before the next takes its share. An embedder's allocator is its own affair.
+pub fn trim_if_owned(job: &Job<'_>) {
+    if job.owns_process {
+        spillfold_memory::trim_allocator();
+    }
 }
 
 /// The memory for the marks of all runs.
@@ -78,30 +95,45 @@ pub struct MapShare {
     pub threads: usize,
     /// Each worker's sort buffer.
     pub buffer: usize,
+    /// Each worker's decompressor.
+    pub decoder: usize,
     _reserved: [Reservation; 2],
 }
 
-/// Divides what is free among up to `threads` workers, each with a decoder of `decoder` bytes.
-pub fn for_map(job: &Shared<'_>, threads: usize, decoder: usize) -> Result<MapShare> {
+/// Divides what is free among up to `threads` workers. The first members of the inputs need a decoder
+/// of `decoder` bytes, and no input is longer than `longest_file` when it is decoded.
+pub fn for_map(job: &Shared<'_>, threads: usize, decoder: usize, longest_file: u64) -> Result<MapShare> {
     let (budget, settings) = (&job.budget, job.settings);
     let each = THREAD + MAP_IO_BUFFERS * settings.io_size() + job.task_memory + decoder;
-    let large = LARGE_RECORD_COPIES * settings.record_limit();
+    let large = LARGE_RECORD_COPIES
+        * longest_file.saturating_mul(MOST_GROWTH).min(settings.record_limit() as u64) as usize;
     if budget.free() < large + each + LEAST_BUFFER {
-        let purpose = if decoder > job.task_memory { "decompressing the input" } else { "one map task" };
+        let purpose = if decoder > each / 2 { "decompressing the input" } else { "one map task" };
         let _large = budget.reserve(large.min(budget.free()), purpose)?;
         return Err(budget.refusal(each + LEAST_BUFFER, purpose));
     }
     let large = budget.reserve(large, "large records")?;
-    // A thread more is no gain if it leaves the buffers smaller than what each worker needs beside them.
-    let threads = (budget.free() / (each + LEAST_BUFFER.max(each - decoder))).clamp(1, threads);
-    let workers = budget.reserve(threads * each, "map tasks")?;
-    Ok(MapShare { threads, buffer: budget.free() / threads, _reserved: [large, workers] })
+    let threads = (budget.free() / (each + FAIR_BUFFER.max(each - decoder))).clamp(1, threads);
+    // A later member of a file may need more than its first.
+    let margin = if decoder > 0 { (budget.free() / threads - each - LEAST_BUFFER) / 8 } else { 0 };
+    let workers = budget.reserve(threads * (each + margin), "map tasks")?;
+    Ok(MapShare {
+        threads,
+        buffer: budget.free() / threads,
+        decoder: decoder + margin,
+        _reserved: [large, workers],
+    })
 }
 
 /// What a worker that merges needs beside its readers, if no block is larger than `largest_block`:
-/// the merged and folded blocks, a group's key and its decoded form, and output on its way.
-pub fn merge_overhead(job: &Shared<'_>, largest_block: usize) -> usize {
-    THREAD + 4 * job.settings.io_size() + 8 * largest_block.max(BLOCK_SIZE) + job.task_memory
+/// the merged block, a group's key and its decoded form, and output on its way; a fold
+/// takes as many again, but its records are half the size.
+pub fn merge_overhead(job: &Shared<'_>, shuffle: &Shuffle<'_>, largest_block: usize) -> usize {
+    let copies = if shuffle.combine.is_some() { 8 } else { 4 };
+    THREAD
+        + 2 * job.settings.io_size()
+        + copies * Bytes::footprint(largest_block.max(BLOCK_SIZE))
+        + job.task_memory
 }
 
 /// The memory of the reduce phase.

@@ -83,9 +83,9 @@ struct Room {
 }
 
 impl Room {
-    fn new(job: &Shared<'_>, runs: &[Run]) -> Self {
+    fn new(job: &Shared<'_>, shuffle: &Shuffle<'_>, runs: &[Run]) -> Self {
         let widest = runs.iter().max_by_key(|run| run.largest_block);
-        let overhead = memory::merge_overhead(job, widest.map_or(0, |run| run.largest_block));
+        let overhead = memory::merge_overhead(job, shuffle, widest.map_or(0, |run| run.largest_block));
         Self {
             free: job.budget.free(),
             overhead,
@@ -95,11 +95,11 @@ impl Room {
 
     /// How many workers there is room for, each with `readers` bytes of readers and a little to spool in.
     fn threads(&self, readers: usize) -> usize {
-        self.free / (self.overhead + readers + readers / 4)
+        self.free / (self.overhead + readers + readers / 8)
     }
 
     fn readers(&self, threads: usize) -> usize {
-        (self.free / threads).saturating_sub(self.overhead) / 5 * 4
+        (self.free / threads).saturating_sub(self.overhead) / 9 * 8
     }
 }
 
@@ -112,7 +112,7 @@ pub(super) fn until_readable(
 ) -> Result<(Vec<Run>, ReduceShare)> {
     let (wanted, fan_in) = (job.monitor.threads(), job.settings.fan_in);
     loop {
-        let (room, readers) = (Room::new(job, &runs), reader_memory(&runs));
+        let (room, readers) = (Room::new(job, shuffle, &runs), reader_memory(&runs));
         let in_memory = runs.iter().filter(|run| run.store.is_in_memory()).count();
         // Another pass costs about as much as the last, so it pays only if it more than doubles the threads.
         let possible = room.threads(room.pair).min(wanted);

@@ -2,8 +2,8 @@
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -19,8 +19,6 @@ const REPORT_EVERY: Duration = Duration::from_millis(100);
 pub(crate) struct Monitor<'a> {
     cancel: Cancel,
     callers_pool: Option<&'a ThreadPool>,
-    /// Made when a second worker is first needed, so that a tiny job starts no thread.
-    own_pool: OnceLock<Option<ThreadPool>>,
     threads: usize,
     /// The rank of the earliest failure, or `u64::MAX`. A record's rank is its place in the input.
     failed_at: AtomicU64,
@@ -41,7 +39,6 @@ impl<'a> Monitor<'a> {
         Self {
             cancel: job.cancel.clone(),
             callers_pool: job.pool,
-            own_pool: OnceLock::new(),
             threads: super::memory::most_threads(settings),
             failed_at: AtomicU64::new(u64::MAX),
             failure: Mutex::new(None),
@@ -104,7 +101,11 @@ impl<'a> Monitor<'a> {
                 Err(error) => drop(self.fail(0, error)),
             }
         };
-        match (count > 1).then(|| self.pool()).flatten() {
+        // A tiny job starts no thread, and if the system refuses them, any job runs on one.
+        let builder =
+            ThreadPoolBuilder::new().num_threads(count - 1).thread_name(|n| format!("spillfold-{n}"));
+        let own_pool = (count > 1 && self.callers_pool.is_none()).then(|| builder.build().ok()).flatten();
+        match self.callers_pool.or(own_pool.as_ref()) {
             Some(pool) => pool.in_place_scope(|scope| {
                 (1..count).for_each(|number| scope.spawn(move |_| worker(number)));
                 worker(0);
@@ -112,17 +113,6 @@ impl<'a> Monitor<'a> {
             None => worker(0),
         }
         lock(&self.failure).take().map_or_else(|| Ok(std::mem::take(&mut *lock(&results))), Err)
-    }
-
-    /// If the system refuses threads, the job runs on one.
-    fn pool(&self) -> Option<&ThreadPool> {
-        let build = || {
-            ThreadPoolBuilder::new()
-                .num_threads(self.threads - 1)
-                .thread_name(|n| format!("spillfold-{n}"))
-                .build()
-        };
-        self.callers_pool.or_else(|| self.own_pool.get_or_init(|| build().ok()).as_ref())
     }
 
     pub fn begin(&self, phase: Phase, total: Option<u64>) {

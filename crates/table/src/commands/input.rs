@@ -90,13 +90,15 @@ impl<'o> TableInput<'o> {
 
     /// The writer for a result with these columns.
     pub fn writer(&self, names: &[Vec<u8>]) -> Result<Writer> {
-        let own = self.layout().and_then(|layout| layout.dialect);
+        let own = self
+            .layout()
+            .and_then(|layout| layout.dialect)
+            .map(|own| Dialect::new(own.delimiter, own.quotes));
         Ok(Writer::Delimited(match self.output_format() {
             Format::JsonLines => return Writer::json(names).map_err(usage),
-            Format::Lines => own.unwrap_or(Dialect { delimiter: b'\t', quotes: false }),
+            Format::Lines => own.unwrap_or(Dialect::new(b'\t', false)),
             format => {
-                let usual =
-                    Dialect { delimiter: if format == Format::Csv { b',' } else { b'\t' }, quotes: true };
+                let usual = Dialect::new(if format == Format::Csv { b',' } else { b'\t' }, true);
                 own.filter(|_| format == self.format).unwrap_or(usual)
             }
         }))

@@ -111,7 +111,8 @@ impl Join {
         let mut job = job.header(header);
         job.claim_output()?;
         let filter = Filter::new(&job, self.kind, (&left, &left_side), (&right, &right_side))?;
-        let (job, right_files) = right.read(job.holding(filter.as_ref().map_or(0, Filter::memory)))?;
+        let (job, right_files) =
+            right.read(job.holding_already(filter.as_ref().map_or(0, Filter::memory)))?;
         let (job, left_files) = left.read(job)?;
         let emit = |side: &Side<'_>, row: &Row<'_>, out: &mut Out<'_>| {
             self.emit(side, &layout, filter.as_ref(), row, out)

@@ -40,10 +40,9 @@ pub(super) fn attach<'a>(job: Job<'a>, options: &Options, inputs: &[&Listing]) -
     let names = COLUMNS.map(Vec::from);
     let writer = match Format::of(path).map_err(Error::Usage)? {
         Some(Format::JsonLines) => Writer::json(&names).map_err(usage)?,
-        format => Writer::Delimited(Dialect {
-            delimiter: if format == Some(Format::Tsv) { b'\t' } else { b',' },
-            quotes: true,
-        }),
+        format => {
+            Writer::Delimited(Dialect::new(if format == Some(Format::Tsv) { b'\t' } else { b',' }, true))
+        }
     };
     let capacity = job.settings()?.io_size();
     let mut saving =

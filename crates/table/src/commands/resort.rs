@@ -53,12 +53,11 @@ pub(super) fn run(
     first: impl FnOnce(Job<'_>) -> Result<Summary>,
 ) -> Result<Summary> {
     let Some(order) = order else { return first(job) };
-    let capacity = job.settings()?.memory / 16;
+    let capacity = job.settings()?.memory / 32;
     let mut lines = job.spool(capacity)?;
-    job = job.holding(capacity);
     let last = job.pass_output_on()?;
-    let mut summary = first(job.output(Destination::writer(&mut lines)))?;
-    let second = sort(last, lines, order)?;
+    let mut summary = first(job.holding(capacity).output(Destination::writer(&mut lines)))?;
+    let second = sort(last.holding_already(capacity), lines, order)?;
     let (records_in, bytes_read) = (summary.records_in, summary.bytes_read);
     (summary.records_out, summary.bytes_written) = (0, 0);
     summary.merge(&second);
