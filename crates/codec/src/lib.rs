@@ -3,8 +3,12 @@
 //! Every format here allows members to be joined end to end. Decoders read through all of them and
 //! fail on a file that is cut short; output is compressed a member at a time, so in parallel.
 
+mod hadoop_blocks;
+
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
+
+use hadoop_blocks::Method;
 
 /// How much compressed input a decoder reads at once.
 const READ_SIZE: usize = 64 << 10;
@@ -24,13 +28,28 @@ pub enum Codec {
     Bzip2,
     /// `.xz`, with the cargo feature `xz`
     Xz,
-    /// `.lz4`, in the standard frame format
+    /// `.lz4`, written in the standard frame format. Both that and Hadoop's are read.
     Lz4,
+    /// `.deflate`: a zlib stream, and Hadoop's default
+    Deflate,
+    /// `.snappy`, in Hadoop's framing
+    Snappy,
+    /// `.lz4`, in Hadoop's framing
+    HadoopLz4,
 }
 
 impl Codec {
     /// Every codec, whether or not this build has it.
-    pub const ALL: [Self; 5] = [Self::Gzip, Self::Zstd, Self::Bzip2, Self::Xz, Self::Lz4];
+    pub const ALL: [Self; 8] = [
+        Self::Gzip,
+        Self::Zstd,
+        Self::Bzip2,
+        Self::Xz,
+        Self::Lz4,
+        Self::Deflate,
+        Self::Snappy,
+        Self::HadoopLz4,
+    ];
 
     /// The end of a file's name, without the dot.
     pub fn extension(self) -> &'static str {
@@ -39,8 +58,24 @@ impl Codec {
             Self::Zstd => "zst",
             Self::Bzip2 => "bz2",
             Self::Xz => "xz",
-            Self::Lz4 => "lz4",
+            Self::Lz4 | Self::HadoopLz4 => "lz4",
+            Self::Deflate => "deflate",
+            Self::Snappy => "snappy",
         }
+    }
+
+    /// The class with which Hadoop reads this format, if it has one.
+    pub fn hadoop_class(self) -> Option<String> {
+        let name = match self {
+            Self::Gzip => "Gzip",
+            Self::Zstd => "ZStandard",
+            Self::Bzip2 => "BZip2",
+            Self::Deflate => "Default",
+            Self::Snappy => "Snappy",
+            Self::HadoopLz4 => "Lz4",
+            Self::Xz | Self::Lz4 => return None,
+        };
+        Some(format!("org.apache.hadoop.io.compress.{name}Codec"))
     }
 
     /// The codec that the name of `path` calls for.
@@ -51,18 +86,22 @@ impl Codec {
 
     /// The codec with this name, extension or Hadoop class.
     pub fn named(name: &str) -> Option<Self> {
-        let short = name.strip_prefix("org.apache.hadoop.io.compress.").unwrap_or(name).to_lowercase();
-        let short = short.strip_suffix("codec").unwrap_or(&short).replace("zstandard", "zstd");
-        Self::ALL
-            .into_iter()
-            .find(|codec| short == codec.extension() || short == format!("{codec:?}").to_lowercase())
+        let name = name.to_lowercase().replace("deflatecodec", "defaultcodec");
+        let is_class = |class: String| class == name || class.rsplit('.').next() == Some(&name);
+        Self::ALL.into_iter().find(|codec| {
+            name == codec.extension()
+                || name == format!("{codec:?}").to_lowercase()
+                || codec.hadoop_class().is_some_and(|class| is_class(class.to_lowercase()))
+        })
     }
 
     /// The memory that decoding takes for a file that starts with `head`; 32 bytes are enough.
     pub fn decoder_memory(self, head: &[u8]) -> usize {
         let byte = |at: usize| usize::from(head.get(at).copied().unwrap_or(0));
         let window = match self {
-            Self::Gzip => 64 << 10,
+            Self::Gzip | Self::Deflate => 64 << 10,
+            Self::Snappy | Self::HadoopLz4 => hadoop_blocks::decoder_memory(head),
+            Self::Lz4 if !is_lz4_frame(head) => hadoop_blocks::decoder_memory(head),
             Self::Bzip2 => 3700 << 10,
             Self::Zstd => zstd_window(head).next_power_of_two() + (512 << 10),
             Self::Xz => xz_dictionary(head) + (128 << 10),
@@ -79,14 +118,25 @@ impl Codec {
         input: Box<dyn Read + Send + 'a>,
         memory: usize,
     ) -> io::Result<Box<dyn Read + Send + 'a>> {
-        let mut input = BufReader::with_capacity(READ_SIZE, input);
-        if input.fill_buf()?.is_empty() {
+        self.buffered_decoder(BufReader::with_capacity(READ_SIZE, input), memory)
+    }
+
+    /// As [`decoder`](Self::decoder), for input that is in memory or has a buffer of its own.
+    pub fn buffered_decoder<'a>(
+        self,
+        mut input: impl BufRead + Send + 'a,
+        memory: usize,
+    ) -> io::Result<Box<dyn Read + Send + 'a>> {
+        let head = input.fill_buf()?;
+        if head.is_empty() {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        let _ = memory;
         Ok(match self {
+            Self::Lz4 if is_lz4_frame(head) => Box::new(Lz4Frames(lz4_flex::frame::FrameDecoder::new(input))),
+            Self::Lz4 | Self::HadoopLz4 => Box::new(Method::Lz4.decoder(input, memory)),
+            Self::Snappy => Box::new(Method::Snappy.decoder(input, memory)),
+            Self::Deflate => Box::new(ZlibStreams { input, stream: flate2::Decompress::new(true) }),
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
-            Self::Lz4 => Box::new(Lz4Frames(lz4_flex::frame::FrameDecoder::new(input))),
             #[cfg(feature = "zstd")]
             Self::Zstd => {
                 let mut decoder = zstd::Decoder::with_buffer(input)?;
@@ -111,7 +161,7 @@ impl Codec {
     /// The memory that compressing one member takes, beside its input and output.
     pub fn encoder_memory(self) -> usize {
         match self {
-            Self::Gzip | Self::Lz4 => 400 << 10,
+            Self::Gzip | Self::Deflate | Self::Lz4 | Self::HadoopLz4 | Self::Snappy => 400 << 10,
             Self::Zstd => 2 << 20,
             Self::Bzip2 => 5 << 20,
             Self::Xz => 8 << 20,
@@ -130,6 +180,9 @@ impl Codec {
         }
         match self {
             Self::Gzip => encode!(flate2::write::GzEncoder::new(out, flate2::Compression::new(4))),
+            Self::Deflate => encode!(flate2::write::ZlibEncoder::new(out, flate2::Compression::new(4))),
+            Self::Snappy => Method::Snappy.compress(bytes, out),
+            Self::HadoopLz4 => Method::Lz4.compress(bytes, out),
             Self::Lz4 => {
                 use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
                 let frame = FrameInfo::new().block_size(BlockSize::Max64KB).content_checksum(true);
@@ -189,6 +242,45 @@ fn xz_dictionary(head: &[u8]) -> usize {
     filter.map_or(0, |filter| (2 | usize::from(filter[2] & 1)) << (filter[2].min(40) / 2 + 11))
 }
 
+/// Whether a file starts as a standard, legacy or skippable frame. Hadoop's starts with a length,
+/// which would have to be 33 MiB or more to look like one.
+fn is_lz4_frame(head: &[u8]) -> bool {
+    matches!(
+        head,
+        [0x04, 0x22, 0x4d, 0x18, ..] | [0x02, 0x21, 0x4c, 0x18, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..]
+    )
+}
+
+/// Reads zlib streams that are joined end to end.
+struct ZlibStreams<R> {
+    input: R,
+    stream: flate2::Decompress,
+}
+
+impl<R: BufRead> Read for ZlibStreams<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let (packed, taken, given) =
+                (self.input.fill_buf()?, self.stream.total_in(), self.stream.total_out());
+            let at_end = packed.is_empty();
+            if buffer.is_empty() || at_end && taken == 0 {
+                return Ok(0);
+            }
+            let status = self.stream.decompress(packed, buffer, flate2::FlushDecompress::None)?;
+            let count = (self.stream.total_out() - given) as usize;
+            self.input.consume((self.stream.total_in() - taken) as usize);
+            if status == flate2::Status::StreamEnd {
+                self.stream.reset(true);
+            } else if at_end && count == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            if count > 0 {
+                return Ok(count);
+            }
+        }
+    }
+}
+
 /// `FrameDecoder` reports an end after each frame.
 struct Lz4Frames<R: BufRead>(lz4_flex::frame::FrameDecoder<R>);
 
@@ -231,6 +323,29 @@ mod tests {
             for len in (0..file.len()).filter(|len| !ends.contains(len)) {
                 assert!(decode(codec, &file[..len]).is_err(), "{codec:?} cut at {len}");
             }
+        }
+    }
+
+    #[test]
+    fn a_class_names_hadoops_framing_and_either_lz4_is_read() {
+        let class = |name| Codec::named(&format!("org.apache.hadoop.io.compress.{name}Codec"));
+        assert_eq!(["Default", "Deflate"].map(class), [Some(Codec::Deflate); 2]);
+        assert_eq!(
+            (class("Lz4"), Codec::named("lz4"), class("Lzo")),
+            (Some(Codec::HadoopLz4), Some(Codec::Lz4), None)
+        );
+        let mut file = Vec::new();
+        Codec::HadoopLz4.compress(b"text", &mut file).unwrap();
+        assert_eq!(decode(Codec::of("a.lz4".as_ref()).unwrap(), &file).unwrap(), b"text");
+    }
+
+    #[test]
+    fn a_block_that_claims_to_be_huge_is_refused_unread() {
+        let huge_piece = [0, 0, 0, 9, 0x7f, 0xff, 0xff, 0xff];
+        let huge_snappy = [0x7f, 0, 0, 0, 0, 0, 0, 5, 0x80, 0x80, 0x80, 0x80, 0x01];
+        for file in [&huge_piece[..], &huge_snappy] {
+            let mut decoder = Codec::Snappy.buffered_decoder(file, 1 << 20).unwrap();
+            assert!(decoder.read(&mut [0]).unwrap_err().to_string().contains("--memory"));
         }
     }
 
