@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use spillfold_error::{Error, Result, Size};
 use spillfold_run::Compression;
 
-pub use aliases::old_names;
+pub use aliases::{current_name, old_names};
 
 /// Settings by name. It is filled before a job runs, and tasks can only read it.
 ///

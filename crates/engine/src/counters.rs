@@ -49,6 +49,11 @@ impl Counters {
         other.iter().for_each(|(group, name, amount)| self.add(group, name, amount));
     }
 
+    /// Fails if there are more counters than a job can have.
+    pub fn check(&self) -> Result<(), Error> {
+        if self.are_too_many() { Err(too_many()) } else { Ok(()) }
+    }
+
     pub(crate) fn are_too_many(&self) -> bool {
         self.count > MOST_COUNTERS
     }

@@ -42,6 +42,10 @@ pub mod key {
     pub const COMPRESS: &str = "mapreduce.output.fileoutputformat.compress";
     /// Their codec: a name such as `gzip`, or Hadoop's class.
     pub const CODEC: &str = "mapreduce.output.fileoutputformat.compress.codec";
+    /// What ends a record in `hadoop::TextInput`. Default: LF, CRLF or CR.
+    pub const RECORD_DELIMITER: &str = "textinputformat.record.delimiter";
+    /// The length, with its terminator, from which `hadoop::TextInput` refuses a line.
+    pub const MAX_LINE_LENGTH: &str = "mapreduce.input.linerecordreader.line.maxlength";
 }
 
 const LEAST_MEMORY: usize = 16 << 20;
@@ -140,4 +144,17 @@ pub(crate) fn output_codec(config: &Config) -> Result<Option<Codec>> {
     Codec::named(name.trim())
         .map(Some)
         .ok_or_else(|| config.refuse(key::CODEC, "choose gzip, zstd, bzip2, xz, lz4, snappy or deflate"))
+}
+
+/// Refuses the settings that a job on plain lines would otherwise ignore.
+#[allow(dead_code)]
+pub(crate) fn check_plain_lines(config: &Config) -> Result<()> {
+    let problem = "this job reads plain lines; unset it, or read with `hadoop::TextInput::from_config`";
+    if config.raw(key::RECORD_DELIMITER).is_some() {
+        Err(config.refuse(key::RECORD_DELIMITER, problem))
+    } else if config.get_or(key::MAX_LINE_LENGTH, i32::MAX)? != i32::MAX {
+        Err(config.refuse(key::MAX_LINE_LENGTH, problem))
+    } else {
+        Ok(())
+    }
 }

@@ -6,6 +6,7 @@ pub use runner::main;
 pub use spillfold_codec::Codec;
 pub use spillfold_engine::*;
 pub use spillfold_error::{BadRecord, Error, Place, Result, Size, TaskError, TaskResult};
+pub use spillfold_hadoop as hadoop;
 pub use spillfold_memory::Bytes;
 pub use spillfold_output::Destination;
 pub use spillfold_record::{Key, Serde, Text, ToKey, ToValue, Value};

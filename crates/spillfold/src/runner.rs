@@ -5,15 +5,20 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use crate::{Config, Destination, Error, Job, Result, Source, Summary};
+use crate::hadoop::{GenericOptions, local_path};
+use crate::{Destination, Error, Job, Result, Source, Summary};
 
-const USAGE: &str = "[-D KEY=VALUE]... IN... OUT
+const USAGE: &str = "[OPTION]... IN... OUT
 
-  IN   a file, directory or glob, or - for standard input
-  OUT  a new directory, or - for standard output
-  -D   sets job configuration, such as spillfold.memory=512M or mapreduce.job.reduces=3";
+  IN              a file, directory or glob, or - for standard input
+  OUT             a new directory, or - for standard output
+  -D KEY=VALUE    sets job configuration, such as spillfold.memory=512M or mapreduce.job.reduces=3
+  -conf FILE      reads configuration from Hadoop's XML, after the site files of HADOOP_CONF_DIR
+  -fs URI         sets fs.defaultFS, which must be file:///
+  -files A,B#C    names side files for the job";
 
-/// Runs a job as a program that takes `[-D KEY=VALUE]... IN... OUT`.
+/// Runs a job as a program that takes `[-D KEY=VALUE]... IN... OUT`, and Hadoop's other
+/// [generic options](GenericOptions).
 ///
 /// `run` gets a job with that configuration, input and output, whose memory budget bounds the whole
 /// process. The status is 0 on success, 1 for a failed job and 2 for wrong usage. Errors and the
@@ -51,12 +56,15 @@ pub fn main<'a>(run: impl FnOnce(Job<'a>) -> Result<Summary>) -> ExitCode {
 }
 
 fn parse<'a>(arguments: Vec<OsString>) -> Result<Job<'a>> {
-    let (mut config, mut paths, mut arguments) = (Config::new(), Vec::new(), arguments.into_iter());
+    let (mut options, mut paths) = (GenericOptions::from_environment(), Vec::new());
+    let mut arguments = arguments.into_iter();
     while let Some(argument) = arguments.next() {
-        match &*argument.to_string_lossy() {
+        let text = argument.to_string_lossy();
+        if options.accept(&text, || arguments.next().map(|value| value.to_string_lossy().into()))? {
+            continue;
+        }
+        match &*text {
             "--" => paths.extend(arguments.by_ref()),
-            "-D" => _ = config.define(&arguments.next().unwrap_or_default().to_string_lossy())?,
-            text if text.starts_with("-D") => _ = config.define(&text[2..])?,
             text if text.starts_with('-') && text != "-" => {
                 return Err(Error::Usage(format!("there is no option {text}")));
             }
@@ -65,10 +73,10 @@ fn parse<'a>(arguments: Vec<OsString>) -> Result<Job<'a>> {
     }
     let output = paths.pop().filter(|_| !paths.is_empty());
     let output = output.ok_or_else(|| Error::Usage("name an input and an output".into()))?;
-    let job = Job::new(config).owning_process().output(if output == "-" {
+    let job = Job::new(options.into_config()?).owning_process().output(if output == "-" {
         Destination::stdout()
     } else {
-        output.into()
+        local_path(output)?.into()
     });
-    Ok(paths.into_iter().fold(job, |job, path| job.input(Source::argument(path))))
+    paths.into_iter().try_fold(job, |job, path| Ok(job.input(Source::argument(local_path(path)?))))
 }

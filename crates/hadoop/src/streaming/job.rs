@@ -1,0 +1,263 @@
+//! Putting a Streaming job together on the engine.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use spillfold_engine::{Config, Context, Counters, Input, Job, MapInput, PartNames, Settings, Summary, key};
+use spillfold_error::{Error, Result};
+use spillfold_memory::Bytes;
+use spillfold_split::{Cutting, InputFormat, Listing, Source, extents};
+use spillfold_storage::open_file_limit;
+
+use super::arguments::{Arguments, paths};
+use super::environment::{Environment, uri};
+use super::mapper::{Aggregated, Keyed, Plain, Shuffled, StreamMapper};
+use super::plan::{InputKind, OutputKind, Plan, Stage};
+use super::process::TRANSFER;
+use super::records::{NULL, Output, TextSequenceFile};
+use super::reducer::StreamReducer;
+use super::shuffle::{Order, PARTITIONER, Partitioner};
+use super::workspace::Workspace;
+use super::{Event, Failure, Listener, aggregate};
+use crate::options::{COMPARATOR, refuse_unhonoured};
+use crate::uri::{CACHE_ARCHIVES, CACHE_FILES, cached};
+use crate::{FixedLengthInput, KeyValueInput, SequenceFileInput, TextInput, local_path};
+
+const INPUTS: &str = "mapreduce.input.fileinputformat.inputdir";
+const MOST_DISTINCT: &str = "aggregate.max.num.unique.values";
+
+/// The descriptors of the process, and of a worker with a mapper and a combiner running.
+const OWN_FILES: usize = 24;
+const FILES_PER_WORKER: usize = 24;
+/// A combiner's buffer stays within these, the larger of which is Hadoop's.
+const COMBINER_MEMORY: (usize, usize) = (512 << 10, 100 << 20);
+
+/// What the tasks of a running job share.
+pub(super) struct Run<'a> {
+    pub plan: Plan,
+    pub order: Order,
+    pub output: Output,
+    pub workspace: Workspace,
+    pub environment: Environment,
+    pub listener: Listener<'a>,
+    pub combiner_memory: usize,
+    /// The records that went into combiners, and that came out.
+    pub combined_in: AtomicU64,
+    pub combined_out: AtomicU64,
+    pub is_launched: &'a AtomicBool,
+}
+
+impl Run<'_> {
+    /// Appends the line that a combiner or reducer reads for a record of the map output.
+    #[inline(always)]
+    pub fn feed(&self, stage: &Stage, sort_key: &[u8], value: &[u8], input: &mut Bytes) {
+        let value = if self.plan.map_has_values() { value } else { NULL };
+        stage.feed.write(input, |line| line.extend(self.order.key(sort_key)), |line| line.extend(value));
+    }
+
+    pub fn warn(&self, warning: &str) {
+        (self.listener)(Event::Log(format!("warning: {warning}\n").as_bytes()));
+    }
+}
+
+pub(super) fn add_counters(counters: &Counters, context: &mut Context<'_>) {
+    counters.iter().for_each(|(group, name, amount)| context.count(group, name, amount));
+}
+
+pub(super) fn run(arguments: &Arguments, job: Job<'_>, listener: Listener<'_>) -> Result<Summary, Failure> {
+    let is_launched = AtomicBool::new(false);
+    launch(arguments, job, listener, &is_launched)
+        .map_err(|error| Failure::new(error, is_launched.load(Relaxed)))
+}
+
+fn launch(
+    arguments: &Arguments,
+    mut job: Job<'_>,
+    listener: Listener<'_>,
+    is_launched: &AtomicBool,
+) -> Result<Summary> {
+    refuse_unhonoured(job.config(), &[COMPARATOR, PARTITIONER])?;
+    // Streaming is built on Hadoop's old API, which knows neither of these.
+    job.config_mut().unset(key::BASENAME).unset("mapreduce.input.fileinputformat.split.maxsize");
+    let threads =
+        job.settings()?.threads.min(open_file_limit().saturating_sub(OWN_FILES) / FILES_PER_WORKER).max(1);
+    job.config_mut().set(key::THREADS, threads);
+    let settings = job.settings()?;
+    let plan = Plan::new(arguments, job.config(), &settings)?;
+    if plan.aggregates && job.config().raw(MOST_DISTINCT).is_some() {
+        return Err(job.config().refuse(MOST_DISTINCT, "UniqValueCount is exact here at any size; unset it"));
+    }
+    let launch = Launch { arguments, plan, settings, listener, is_launched };
+    match launch.plan.input {
+        InputKind::Text => launch.reading(TextInput::from_config(job.config())?, job),
+        InputKind::NLines => launch.reading(TextInput::n_lines_from_config(job.config())?, job),
+        InputKind::KeyValue => launch.reading(KeyValueInput::from_config(job.config())?, job),
+        InputKind::FixedLength => launch.reading(FixedLengthInput::from_config(job.config())?, job),
+        InputKind::SequenceFile | InputKind::SequenceFileAsText => {
+            launch.reading(SequenceFileInput::new(&mut job)?, job)
+        }
+    }
+}
+
+/// A job that lacks only its input format.
+struct Launch<'a> {
+    arguments: &'a Arguments,
+    plan: Plan,
+    settings: Settings,
+    listener: Listener<'a>,
+    is_launched: &'a AtomicBool,
+}
+
+impl Launch<'_> {
+    fn reading<F: Keyed>(self, format: F, mut job: Job<'_>) -> Result<Summary> {
+        let Self { arguments, mut plan, settings, listener, is_launched } = self;
+        let (order, partitioner) =
+            (Order::new(&job, &plan)?, Partitioner::new(&job, &plan, arguments.partitioner.as_deref())?);
+        let output = choose_output(&mut job, &plan)?;
+        let marks_success = job.config().get_or("mapreduce.fileoutputcommitter.marksuccessfuljobs", true)?;
+        let (destination, configured) = (local_path(&arguments.output)?, job.config().get::<String>(INPUTS)?);
+        let inputs = configured.iter().chain(&arguments.inputs).flat_map(|list| paths(list));
+        let inputs = inputs.map(local_path).collect::<Result<Vec<_>>>()?;
+
+        // Hadoop complains of the output before the input.
+        if !settings.overwrite && job.storage().status(&destination).is_ok() {
+            return Err(Error::OutputExists(destination));
+        }
+        let listing = job.list(&inputs.iter().map(Source::from).collect::<Vec<_>>())?;
+        let mut workspace = Workspace::new(job.config(), &settings.temp_dir, job.cancel())?;
+        plan.stages_mut().try_for_each(|stage| workspace.provide_for(&mut stage.command))?;
+
+        let mut shown = job.config().clone();
+        shown.set(INPUTS, joined(inputs.iter().map(|path| uri(path))));
+        shown.set("mapreduce.output.fileoutputformat.outputdir", uri(&destination).display());
+        shown.set("mapreduce.job.maps", count_tasks(&job, &listing, &format, settings.split_size)?);
+        describe_job(&mut shown, &settings, &workspace)?;
+        let environment = Environment::new(&shown, &arguments.environment, &workspace.temp_dir())?;
+
+        let combiner_memory =
+            (settings.memory / 4 / settings.threads).clamp(COMBINER_MEMORY.0, COMBINER_MEMORY.1);
+        // A command has its input and output buffers, in each of which a longest line may wait. A
+        // combiner has its spools as well.
+        let command_memory = 6 * TRANSFER + 2 * plan.rules.line_limit;
+        let combining =
+            plan.combiner.as_ref().map_or(0, |_| combiner_memory + 6 * TRANSFER + 2 * settings.io_size());
+        let (combined_in, combined_out) = Default::default();
+        let run = &Run {
+            plan,
+            order,
+            output,
+            workspace,
+            environment,
+            listener,
+            combiner_memory,
+            combined_in,
+            combined_out,
+            is_launched,
+        };
+        let job = job
+            .output(&destination)
+            .part_names(PartNames::Plain)
+            .holding_per_task(command_memory + combining);
+
+        let mut summary = run_stages(job, Input::listed(listing).format(format), run, &partitioner)?;
+        if !run.plan.shuffles {
+            summary.map_output_records = summary.records_out;
+        } else if run.plan.combiner.is_some() {
+            (summary.combine_input_records, summary.combine_output_records) =
+                (run.combined_in.load(Relaxed), run.combined_out.load(Relaxed));
+            summary.map_output_records =
+                summary.map_output_records + summary.combine_input_records - summary.combine_output_records;
+        }
+        if !marks_success {
+            let marker = destination.join("_SUCCESS");
+            std::fs::remove_file(&marker).map_err(Error::io("remove", &marker))?;
+        }
+        Ok(summary)
+    }
+}
+
+fn run_stages<'a, F: Keyed + 'a>(
+    job: Job<'a>,
+    input: Input<F>,
+    run: &'a Run<'a>,
+    partitioner: &'a Partitioner,
+) -> Result<Summary> {
+    fn mapped<'a, F: Keyed + 'a, S: Shuffled + 'a>(
+        input: Input<F>,
+        run: &'a Run<'a>,
+    ) -> [MapInput<'a, S::Key, S::Value>; 1] {
+        [input.map_with(move || StreamMapper::<S>::new(run))]
+    }
+    let partition = move |sort_key: &[u8], count| partitioner.partition(run.order.key(sort_key), count);
+    if run.plan.aggregates {
+        return job
+            .map_inputs(mapped::<F, Aggregated>(input, run))
+            .fold(aggregate::Amounts)
+            .group_by_first()
+            .partition_by(move |(sort_key, _), count| partition(sort_key, count))
+            .reduce(|(sort_key, _), items, out| {
+                aggregate::reduce(run.order.key(sort_key), items, &run.output, out)
+            })
+            .run();
+    }
+    let shuffled = job.map_inputs(mapped::<F, Plain>(input, run)).partition_by(partition);
+    let ready = match &run.plan.reducer {
+        Some(stage) => shuffled.reduce_with(move || StreamReducer::new(run, stage)),
+        None => shuffled.reduce(|sort_key, values, out| {
+            while let Some(value) = values.try_next()? {
+                run.output.write(run.order.key(sort_key), value, out);
+            }
+            Ok(())
+        }),
+    };
+    ready.run()
+}
+
+fn choose_output(job: &mut Job<'_>, plan: &Plan) -> Result<Output> {
+    let has_values = plan.output_has_values();
+    Ok(match plan.output {
+        OutputKind::Text => Output::Text { has_values },
+        OutputKind::SequenceFile => {
+            Output::SequenceFile(job.main_output_as(TextSequenceFile::new(job.config(), has_values)?)?)
+        }
+        OutputKind::Null => {
+            job.config_mut().set(key::LAZY_OUTPUT, true);
+            Output::Nowhere
+        }
+    })
+}
+
+fn count_tasks(job: &Job<'_>, listing: &Listing, format: &impl InputFormat, size: u64) -> Result<usize> {
+    job.peek(|reading| {
+        let count = |file| match format.cutting() {
+            Cutting::Anywhere => Ok(extents(&file, Cutting::Anywhere, size).count()),
+            _ => reading.survey(format, &file, size).map(|extents| extents.len()),
+        };
+        listing.files().map(count).sum()
+    })
+}
+
+/// Adds the properties that Hadoop always has, and that commands look for in their environment.
+fn describe_job(shown: &mut Config, settings: &Settings, workspace: &Workspace) -> Result<()> {
+    shown.set(key::REDUCES, settings.reduces).set_default("mapreduce.job.name", "streamjob");
+    shown.set("mapreduce.job.local.dir", workspace.temp_dir().display());
+    shown.set("mapreduce.job.working.dir", uri(Path::new(".")).display());
+    if let Ok(user) = std::env::var("USER").or(std::env::var("LOGNAME")) {
+        shown.set_default("mapreduce.job.user.name", user);
+    }
+    for (list, local) in [
+        (CACHE_FILES, "mapreduce.job.cache.local.files"),
+        (CACHE_ARCHIVES, "mapreduce.job.cache.local.archives"),
+    ] {
+        let copies =
+            joined(cached(shown, list)?.iter().map(|file| workspace.shipped_path(&file.name).into()));
+        if !copies.is_empty() {
+            shown.set(local, copies);
+        }
+    }
+    Ok(())
+}
+
+fn joined(items: impl Iterator<Item = std::ffi::OsString>) -> String {
+    items.map(|item| item.display().to_string()).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,91 @@
+//! Paths as Hadoop writes them: URIs, and lists with commas.
+
+use std::path::{Path, PathBuf};
+
+use spillfold_engine::Config;
+use spillfold_error::{Error, Result};
+
+/// The files that `-files` names.
+pub(crate) const CACHE_FILES: &str = "mapreduce.job.cache.files";
+/// The archives that `-archives` names.
+pub(crate) const CACHE_ARCHIVES: &str = "mapreduce.job.cache.archives";
+
+/// The path that a plain path or a `file:` URI names. A URI of any other file system is an error.
+pub fn local_path(uri: impl AsRef<Path>) -> Result<PathBuf> {
+    let uri = uri.as_ref();
+    let is_scheme = |text: &str| {
+        text.starts_with(|c: char| c.is_ascii_alphabetic())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
+    };
+    let parts = uri.to_str().and_then(|text| text.split_once(':'));
+    let Some((scheme, rest)) = parts.filter(|(scheme, rest)| is_scheme(scheme) && rest.starts_with('/'))
+    else {
+        return Ok(uri.into());
+    };
+    let path = rest.strip_prefix("//").map_or(rest, |rest| rest.strip_prefix("localhost").unwrap_or(rest));
+    if scheme.eq_ignore_ascii_case("file") && path.starts_with('/') {
+        return Ok(path.into());
+    }
+    Err(Error::Usage(format!(
+        "cannot reach {}: this build has only local files; copy the data here and name its path",
+        uri.display()
+    )))
+}
+
+/// An entry of `-files` or `-archives`.
+pub(crate) struct Cached {
+    pub path: PathBuf,
+    /// What tasks call it: the part after `#`, or else its own name.
+    pub name: String,
+}
+
+/// The entries of [`CACHE_FILES`] or [`CACHE_ARCHIVES`].
+pub(crate) fn cached(config: &Config, key: &str) -> Result<Vec<Cached>> {
+    let entry = |uri: &String| {
+        let (path, name) = uri.split_once('#').unwrap_or((uri, ""));
+        let path = local_path(percent_decoded(path))?;
+        let own_name = path.file_name().unwrap_or_default().to_string_lossy();
+        let name = if name.is_empty() { own_name.into() } else { percent_decoded(name) };
+        if matches!(&*name, "" | "." | "..") || name.contains('/') {
+            return Err(config.refuse(key, format!("{uri} needs a plain name: end it with #NAME")));
+        }
+        Ok(Cached { path, name })
+    };
+    config.get_or(key, Vec::new())?.iter().map(entry).collect()
+}
+
+fn percent_decoded(text: &str) -> String {
+    let mut pieces = text.split('%');
+    let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
+    for piece in pieces {
+        match piece.get(..2).and_then(|hex| u8::from_str_radix(hex, 16).ok()) {
+            Some(byte) => bytes.extend([byte].into_iter().chain(piece.bytes().skip(2))),
+            None => bytes.extend([b'%'].into_iter().chain(piece.bytes())),
+        }
+    }
+    String::from_utf8_lossy(&bytes).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_file_uris_are_local() {
+        for uri in ["/a/b", "file:/a/b", "file:///a/b", "FILE://localhost/a/b"] {
+            assert_eq!(local_path(uri).unwrap(), Path::new("/a/b"));
+        }
+        assert_eq!(local_path("log-12:30").unwrap(), Path::new("log-12:30"));
+        for uri in ["hdfs:///a", "hdfs:/a", "s3a://bucket/a", "file://elsewhere/a"] {
+            assert!(local_path(uri).unwrap_err().to_string().contains(uri));
+        }
+    }
+
+    #[test]
+    fn a_link_name_cannot_lead_elsewhere() {
+        let entries = |list| cached(Config::new().set(CACHE_FILES, list), CACHE_FILES);
+        let names: Vec<_> = entries("d/a%20b,c#100%").unwrap().into_iter().map(|entry| entry.name).collect();
+        assert_eq!(names, ["a b", "100%"]);
+        assert!(["a#../b", "a#..", "a#..%2fb"].into_iter().all(|list| entries(list).is_err()));
+    }
+}
