@@ -16,7 +16,7 @@ mod uri;
 mod writable;
 mod xml;
 
-pub use counters::standard_counters;
+pub use counters::{counters_report, standard_counters};
 pub use fixed_length::FixedLengthInput;
 pub use options::GenericOptions;
 pub use sample::sample_cuts;

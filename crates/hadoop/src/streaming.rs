@@ -25,6 +25,7 @@ mod job;
 mod key_fields;
 mod log;
 mod mapper;
+mod orphans;
 mod plan;
 mod process;
 mod records;
@@ -41,6 +42,7 @@ use spillfold_error::Error;
 
 use crate::GenericOptions;
 use arguments::Arguments;
+pub use orphans::Orphans;
 
 /// A Streaming job, as its command line describes it.
 #[derive(Debug)]

@@ -110,7 +110,7 @@ impl Environment {
         add("mapreduce.task.partition", task.number.to_string().into());
         add("mapreduce.task.ismap", is_map.to_string().into());
         add("mapreduce.task.output.dir", uri(output_dir));
-        if let Some(SplitInfo { path, range }) = &task.split {
+        if let Some(SplitInfo { path, range, .. }) = &task.split {
             add("mapreduce.map.input.file", uri(path));
             add("mapreduce.map.input.start", range.start.to_string().into());
             add("mapreduce.map.input.length", (range.end - range.start).to_string().into());

@@ -123,7 +123,7 @@ impl Identity<'_> {
     fn describe(&self) -> String {
         let Stage { role, command, .. } = self.stage;
         let input = match &self.split {
-            Some(SplitInfo { path, range }) => {
+            Some(SplitInfo { path, range, .. }) => {
                 format!("{}, bytes {} to {}", path.display(), range.start, range.end)
             }
             None => format!("partition {}", self.number),
