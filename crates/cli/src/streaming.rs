@@ -48,7 +48,7 @@ Resources and reports:
   -q, --quiet            Shows no progress, status or counters
 
 Exit status: 0 success, 1 wrong usage or a failed job, 2 a file is missing, 3 invalid configuration,
-4 the output exists, 5 the input is missing or the job could not start.";
+5 the job could not start: the output exists, or an input is missing.";
 
 /// The arguments, without those that only this program knows.
 #[derive(Default)]

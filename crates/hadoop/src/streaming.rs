@@ -71,7 +71,7 @@ pub struct Failure {
     /// The cause.
     pub error: Error,
     /// Hadoop's exit status: 1 for wrong usage or a failed job, 2 for a missing file, 3 for invalid
-    /// configuration, 4 if the output exists, 5 for another fault at launch, and 6 if interrupted.
+    /// configuration, 5 for a fault at launch (the output exists, an input is missing), and 6 if interrupted.
     pub status: u8,
 }
 
@@ -82,8 +82,8 @@ impl Failure {
             _ if is_launched => 1,
             Error::Io { source, .. } if source.kind() == ErrorKind::NotFound => 2,
             Error::Setting { .. } => 3,
-            Error::OutputExists(_) | Error::OutputBusy(_) => 4,
-            Error::InputMissing(_) | Error::Io { .. } => 5,
+            // Hadoop's source has 4 for an output that exists, but what it gives is 5.
+            Error::OutputExists(_) | Error::OutputBusy(_) | Error::InputMissing(_) | Error::Io { .. } => 5,
             _ => 1,
         };
         Self { error, status }
