@@ -71,8 +71,13 @@ fn a_record_past_the_limit_is_refused_with_its_place() {
 fn the_callers_error_keeps_its_type_and_names_the_first_bad_record() {
     let input = "1\n".repeat(500) + &"x\n".repeat(500);
     for _ in 0..20 {
-        let error =
-            failure(&input, |job| job.map(|line, out| Ok(out.emit(line.text()?.parse::<u8>()?, ()))).run());
+        let error = failure(&input, |job| {
+            job.map(|line, out| {
+                out.emit(line.text()?.parse::<u8>()?, ());
+                Ok(())
+            })
+            .run()
+        });
         assert_eq!(error.to_string(), "in, byte 1000: invalid digit found in string");
         assert!(error.downcast_ref::<std::num::ParseIntError>().is_some());
     }
@@ -97,7 +102,13 @@ fn panics_are_errors() {
 #[test]
 fn mistakes_in_a_job_are_errors() {
     let error = failure("a a\n", |job| {
-        job.map(|_, out| Ok([1, u32::MAX].into_iter().for_each(|n| out.emit((), n)))).fold(Sum).run()
+        job.map(|_, out| {
+            out.emit((), 1u32);
+            out.emit((), u32::MAX);
+            Ok(())
+        })
+        .fold(Sum)
+        .run()
     });
     assert_eq!(error.to_string(), "folding: the result does not fit in a u32; emit a wider type");
     let error = failure("a\n", |job| job.reducers(2).map(words).partition_by(|_, count| count).run());
@@ -177,7 +188,10 @@ impl Target {
         let mut job = job(disk, &settings).input("in").overwrite().reducers(2);
         let named = job.named_output::<Vec<u8>, u64>("named")?;
         let job = job.output(if self == Self::OldFile { Destination::file("out") } else { "out".into() });
-        let mapped = job.map(|line, out| Ok(line.words().for_each(|word| out.emit(word.repeat(90), 1u64))));
+        let mapped = job.map(|line, out| {
+            line.words().for_each(|word| out.emit(word.repeat(90), 1u64));
+            Ok(())
+        });
         let reduced = mapped.fold(Sum).reduce_each(|word, count, out| match count {
             2.. if self != Self::OldFile => out.write_under(&named, "deep/er", word, count),
             _ => out.write(word, count),

@@ -141,9 +141,10 @@ fn a_combiner_keeps_input_order() {
         6,
         |key, numbers| format!("{key}\t{}\t{}\n", numbers[0], numbers[numbers.len() - 1]),
         |job| {
-            let combined = job
-                .map(emit_pair)
-                .combine(|_, values, out| Ok(ends(values)?.into_iter().for_each(|end| out.emit(end))));
+            let combined = job.map(emit_pair).combine(|_, values, out| {
+                ends(values)?.into_iter().for_each(|end| out.emit(end));
+                Ok(())
+            });
             combined
                 .reduce(|key, values, out| {
                     Ok(ends(values).map(|[first, last]| out.write(key, (first, last)))?)

@@ -9,9 +9,10 @@ use spillfold::table::{Format, ReadOptions, Row, Table};
 use spillfold::{Codec, Destination, Emitter, Mapper, TaskResult, key};
 use spillfold_tests::{Disk, job};
 
-type Rows = Vec<Vec<Vec<u8>>>;
+type Cells = Vec<Vec<u8>>;
+type Rows = Vec<Cells>;
 
-struct Collector<'a, const BY_SPLIT: bool>(&'a Mutex<Vec<(u64, Vec<Vec<u8>>)>>);
+struct Collector<'a, const BY_SPLIT: bool>(&'a Mutex<Vec<(u64, Cells)>>);
 
 impl<const BY_SPLIT: bool> Mapper<Table> for Collector<'_, BY_SPLIT> {
     type Key = ();

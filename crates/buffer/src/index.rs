@@ -68,7 +68,6 @@ impl Index {
 
     pub fn restart(&mut self) {
         (self.buckets, self.given_up, self.trial) = (0, false, (0, 0));
-        self.scratch = Bytes::new();
     }
 
     /// Starts the lookup of the record at `at`. Also returns where the record ends.
@@ -289,6 +288,13 @@ impl Buffer {
     /// As [`append`](Self::append), but adds each value to its key's accumulator where it can.
     pub fn fold<F: RawFold>(&mut self, fold: &F, batch: &Batch, from: usize) -> Result<usize> {
         self.tend_index(batch);
+        let stopped = self.fold_batch(fold, batch, from);
+        // The memory for a large record is only on loan.
+        self.index.scratch.clear_and_limit(4 << 10);
+        stopped
+    }
+
+    fn fold_batch<F: RawFold>(&mut self, fold: &F, batch: &Batch, from: usize) -> Result<usize> {
         let (padded, len) = (batch.block.padded(), batch.block.len());
         let mut at = from;
         if self.index.buckets == 0 {

@@ -342,7 +342,7 @@ impl<'a> Job<'a> {
         map: impl Fn(Line<'_>, &mut Emitter<'_, K, V>) -> TaskResult + Send + Sync + 'a,
     ) -> Mapped<'a, K, V> {
         let input = Input::new(self.take_inputs()).map(map);
-        self.map_inputs([input])
+        self.map_lines(input)
     }
 
     /// Maps each record of the input in another format with a closure.
@@ -361,7 +361,12 @@ impl<'a> Job<'a> {
         new: impl Fn() -> M + Sync + 'a,
     ) -> Mapped<'a, M::Key, M::Value> {
         let input = Input::new(self.take_inputs()).map_with(new);
-        self.map_inputs([input])
+        self.map_lines(input)
+    }
+
+    fn map_lines<K: Key, V: Value>(self, input: MapInput<'a, K, V>) -> Mapped<'a, K, V> {
+        let mistake = crate::settings::check_plain_lines(&self.config).err();
+        Mapped::new(self, vec![input], mistake)
     }
 
     /// Maps several inputs, each with its own format and mapper. Their order is the input order.
@@ -369,7 +374,7 @@ impl<'a> Job<'a> {
         self,
         inputs: impl IntoIterator<Item = MapInput<'a, K, V>>,
     ) -> Mapped<'a, K, V> {
-        Mapped::new(self, inputs.into_iter().collect())
+        Mapped::new(self, inputs.into_iter().collect(), None)
     }
 
     /// Hadoop's identity mapper: the key is the line's offset, and the value is the line.

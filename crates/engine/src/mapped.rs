@@ -64,10 +64,10 @@ fn write_text<K: Key, V: Value>(key: K::View<'_>, value: V::View<'_>, out: &mut 
 }
 
 impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
-    pub(crate) fn new(job: Job<'a>, inputs: Vec<MapInput<'a, K, V>>) -> Self {
+    pub(crate) fn new(job: Job<'a>, inputs: Vec<MapInput<'a, K, V>>, mistake: Option<Error>) -> Self {
         let unread = "`map_inputs` reads only the inputs that it is given: pass it the job's `take_inputs()`";
         let parts = Parts {
-            mistake: (!job.sources.is_empty()).then(|| Error::Usage(unread.into())),
+            mistake: mistake.or((!job.sources.is_empty()).then(|| Error::Usage(unread.into()))),
             job,
             inputs: Box::new(inputs),
             write_unshuffled: each_record::<K, V>(write_text::<K, V>),

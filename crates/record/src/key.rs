@@ -155,7 +155,7 @@ macro_rules! scalar_key {
 
             #[inline]
             fn decode_part(reader: &mut KeyReader<'_>) -> Result<Self> {
-                Ok($from(<$bits>::from_be_bytes(reader.array()?)))
+                reader.array().map(<$bits>::from_be_bytes).map($from)
             }
 
             #[inline]

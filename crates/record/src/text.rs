@@ -40,7 +40,8 @@ text!(|text, out| out.extend(text.as_ref()), str, String, [u8], Vec<u8>);
 text!(|flag, out| out.extend(if *flag { "true" } else { "false" }.as_bytes()), bool);
 text!(|n, out| out.extend(itoa::Buffer::new().format(*n).as_bytes()), u8, u16, u32, u64, u128, usize);
 text!(|n, out| out.extend(itoa::Buffer::new().format(*n).as_bytes()), i8, i16, i32, i64, i128);
-text!(|x, out| write_java_float(zmij::Buffer::new().format(*x), x.abs().into(), out), f32, f64);
+text!(|x, out| write_java_float(zmij::Buffer::new().format(*x), x.abs().into(), out), f32);
+text!(|x, out| write_java_float(zmij::Buffer::new().format(*x), x.abs(), out), f64);
 
 /// Rewrites the `shortest` digits of a float in the layout of Java's `Double.toString`.
 #[inline]

@@ -26,13 +26,22 @@ pub struct Spool {
     file: Option<Arc<dyn TemporaryFile>>,
     file_len: u64,
     largest_chunk: usize,
+    largest_write: usize,
 }
 
 impl Spool {
     /// An empty spool that holds up to `capacity` bytes in memory, and a larger entry while it is replayed.
     pub fn new(spills: Arc<Spills>, capacity: usize) -> Self {
         let capacity = capacity.clamp(LEAST_CAPACITY, 1 << 30);
-        Self { spills, buffer: Bytes::new(), capacity, file: None, file_len: 0, largest_chunk: 0 }
+        Self {
+            spills,
+            buffer: Bytes::new(),
+            capacity,
+            file: None,
+            file_len: 0,
+            largest_chunk: 0,
+            largest_write: 0,
+        }
     }
 
     /// Appends one entry, given in parts.
@@ -116,6 +125,11 @@ impl Spool {
         outcome
     }
 
+    /// The most that it has been given at once as a writer.
+    pub fn largest_write(&self) -> usize {
+        self.largest_write
+    }
+
     /// Whether nothing has been pushed since it was made or cleared.
     #[inline]
     pub fn is_empty(&self) -> bool {
@@ -149,6 +163,7 @@ impl Drop for Spool {
 
 impl io::Write for Spool {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.largest_write = self.largest_write.max(bytes.len());
         let count = bytes.len().min(self.capacity);
         self.push(&[&bytes[..count]]).map(|()| count).map_err(io::Error::other)
     }

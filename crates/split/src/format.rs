@@ -43,7 +43,8 @@ pub trait InputFormat: Sync {
     /// Hands each record of a chunk to `sink`. The last chunk of a file may end in part of a record.
     fn read(&self, layout: &Self::Layout, chunk: Chunk<'_>, sink: &mut impl Sink<Self>) -> Result<()>;
 
-    /// The largest record, given the job's limit. Only a format that wraps other records needs more, up to twice.
+    /// The largest record, given the job's limit. A format that knows its records to be smaller
+    /// frees memory by saying so, and one that wraps other records may ask for up to twice.
     fn record_limit(&self, usual: usize) -> usize {
         usual
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use spillfold_error::{Error, Place, TaskResult, quoted};
 use spillfold_split::lines::BYTE_ORDER_MARK;
-use spillfold_split::{Head, InputFormat, Lines, cells};
+use spillfold_split::{ChunkStart, Head, InputFormat, Lines, cells};
 
 use crate::delimited::{Dialect, MOST_COLUMNS, Quoting, Scanned};
 use crate::{Format, ReadOptions, json};
@@ -187,7 +187,7 @@ fn read_delimited(
     start: usize,
     layout: &mut Layout,
 ) -> TaskResult<Option<usize>> {
-    let bytes = &head.bytes[start..];
+    let (bytes, first_line) = (&head.bytes[start..], layout.first_line);
     let candidates = match delimiter {
         Some(delimiter) => vec![delimiter],
         None if layout.format == Format::Tsv => vec![b'\t'],
@@ -212,12 +212,8 @@ fn read_delimited(
         return Ok(None);
     }
     let mut samples: Vec<Sample> = samples.drain(..).flatten().collect();
-    let line_at = |at: usize| {
-        let mut line = layout.first_line;
-        let Ok(()) =
-            Lines::default().for_each(&bytes[..at], |_| Ok::<_, std::convert::Infallible>(line += 1));
-        line
-    };
+    let line_at =
+        |at: usize| ChunkStart { offset: 0, line: Some(first_line) }.after(&bytes[..at]).line.unwrap_or(0);
     let refuse = |at: usize, cause: String| -> TaskResult<Option<usize>> {
         let place = Place { path: head.path.into(), offset: (start + at) as u64, line: Some(line_at(at)) };
         Err(Error::BadRecord { place, cause }.into())
@@ -259,7 +255,6 @@ fn read_delimited(
     if let Some(fault) = sample.fault.filter(|_| layout.has_header) {
         return refuse(sample.place.start, fault);
     }
-    layout.first_line = line_at(sample.place.start);
     layout.dialect = Some(sample.dialect);
     layout.names = if layout.has_header { sample.first } else { numbers(sample.first.len()) };
     let end = sample.place.end;

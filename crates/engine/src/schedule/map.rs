@@ -16,6 +16,9 @@ use super::{Collector, Shared, Shuffle, WriteBlock, memory, panic_error};
 use crate::mapper::Files;
 use crate::{Context, Emitter, Job, MapInput, Phase, SplitInfo, Summary};
 
+/// What a record of a small file is taken to grow by at most, as it is escaped and emitted.
+const MOST_GROWTH: usize = 8;
+
 /// A job's inputs, whatever they emit.
 pub(crate) trait AnyInputs: Sync {
     fn list(&self, job: &Job<'_>) -> Result<Vec<Arc<Listing>>>;
@@ -61,14 +64,18 @@ pub(super) fn run(
     let plan = Plan::new(job, feeds, quietly)?;
     let _plan = job.budget.reserve(plan.memory(), "the list of splits")?;
     let threads = monitor.threads().min(plan.useful_threads);
-    let (mut decoder, mut longest_file) = (0, 0);
-    for (.., file) in plan.files() {
+    let (mut decoder, mut largest_record) = (0, 0);
+    for (feed, _, file) in plan.files() {
         let needed = quietly.decoder_memory(&file)?;
-        decoder = decoder.max(needed);
         // Files of /proc claim to be empty.
-        longest_file = longest_file.max(file.len.filter(|len| *len > 0 && needed == 0).unwrap_or(u64::MAX));
+        let by_len = file
+            .len
+            .filter(|len| *len > 0 && needed == 0)
+            .map_or(usize::MAX, |len| (len as usize).saturating_mul(MOST_GROWTH));
+        let by_format = plan.feeds[feed].format.record_limit(settings.record_limit());
+        (decoder, largest_record) = (decoder.max(needed), largest_record.max(by_len.min(by_format)));
     }
-    let share = memory::for_map(job, threads, decoder, longest_file)?;
+    let share = memory::for_map(job, threads, decoder, largest_record)?;
 
     let watch = |rank| move |bytes| monitor.check(rank).map(|()| monitor.advance(bytes));
     let (limits, any_failure, job_failure) = (settings.limits(share.decoder), watch(u64::MAX), watch(1));

@@ -28,8 +28,6 @@ const MAP_IO_BUFFERS: usize = 8;
 /// One worker makes do with the first size of buffer; a further one starts only if each can have the second.
 const LEAST_BUFFER: usize = 256 << 10;
 const FAIR_BUFFER: usize = 1 << 20;
-/// What a record of a small file is taken to grow by at most, as it is escaped and emitted.
-const MOST_GROWTH: u64 = 8;
 
 /// Descriptors for the standard streams, the staging lock and idle output files, and for each worker:
 /// an input, a file of runs, an output, two pieces and two spools, or a command's pipes.
@@ -101,12 +99,11 @@ pub struct MapShare {
 }
 
 /// Divides what is free among up to `threads` workers. The first members of the inputs need a decoder
-/// of `decoder` bytes, and no input is longer than `longest_file` when it is decoded.
-pub fn for_map(job: &Shared<'_>, threads: usize, decoder: usize, longest_file: u64) -> Result<MapShare> {
+/// of `decoder` bytes, and no record is larger than `largest_record`.
+pub fn for_map(job: &Shared<'_>, threads: usize, decoder: usize, largest_record: usize) -> Result<MapShare> {
     let (budget, settings) = (&job.budget, job.settings);
     let each = THREAD + MAP_IO_BUFFERS * settings.io_size() + job.task_memory + decoder;
-    let large = LARGE_RECORD_COPIES
-        * longest_file.saturating_mul(MOST_GROWTH).min(settings.record_limit() as u64) as usize;
+    let large = LARGE_RECORD_COPIES * largest_record.min(settings.record_limit());
     if budget.free() < large + each + LEAST_BUFFER {
         let purpose = if decoder > each / 2 { "decompressing the input" } else { "one map task" };
         let _large = budget.reserve(large.min(budget.free()), purpose)?;

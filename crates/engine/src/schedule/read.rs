@@ -22,6 +22,7 @@ pub(crate) type OpenFile<'a> = (Arc<dyn Any + Send + Sync>, Chunker<'a>);
 /// An [`InputFormat`], whatever its records.
 pub(crate) trait AnyFormat: Sync {
     fn cutting(&self) -> Cutting;
+    fn record_limit(&self, usual: usize) -> usize;
     fn survey(&self, reading: Reading<'_>, file: &InputFile, size: u64) -> Result<Vec<Extent>>;
     fn open<'a>(
         &'a self,
@@ -34,6 +35,10 @@ pub(crate) trait AnyFormat: Sync {
 impl<F: InputFormat> AnyFormat for F {
     fn cutting(&self) -> Cutting {
         InputFormat::cutting(self)
+    }
+
+    fn record_limit(&self, usual: usize) -> usize {
+        InputFormat::record_limit(self, usual)
     }
 
     fn survey(&self, reading: Reading<'_>, file: &InputFile, size: u64) -> Result<Vec<Extent>> {

@@ -1,5 +1,6 @@
 //! Saving bad records, in input order whatever the threads.
 
+use std::io::Write;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use spillfold_engine::{Job, Rejected};
@@ -60,7 +61,7 @@ pub(super) fn attach<'a>(job: Job<'a>, options: &Options, inputs: &[&Listing]) -
             .encode(&mut record)?;
         draft.finish(&mut record);
         let mut spool = spool.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(spool.as_mut().expect("it is taken after the map").push(&[&record])?)
+        Ok(spool.as_mut().expect("it is taken after the map").write_all(&record)?)
     };
     let save = move || {
         let spool = gathered.lock().unwrap_or_else(PoisonError::into_inner).take().expect("it is taken once");

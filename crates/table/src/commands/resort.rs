@@ -65,9 +65,10 @@ pub(super) fn run(
     Ok(summary)
 }
 
-/// The records in `spool` as an input.
+/// The records in `spool`, which was given them whole, as an input.
 pub(super) fn input(spool: Spool) -> Result<Input<Records>> {
-    Ok(Input::new([Source::reader("an earlier step's result", spool.into_reader()?)]).format(Records))
+    let format = Records { largest: spool.largest_write() };
+    Ok(Input::new([Source::reader("an earlier step's result", spool.into_reader()?)]).format(format))
 }
 
 fn sort(job: Job<'_>, lines: Spool, order: Order) -> Result<Summary> {
@@ -119,7 +120,9 @@ impl Reducer<Vec<u8>, Vec<u8>> for Limited {
 }
 
 /// Keys and values as the engine lays them out in a block.
-pub(super) struct Records;
+pub(super) struct Records {
+    largest: usize,
+}
 
 fn whole_spans(bytes: &[u8]) -> impl Iterator<Item = Span> {
     std::iter::successors(Span::whole_at(bytes, 0), |span| Span::whole_at(bytes, span.end))
@@ -142,7 +145,7 @@ impl InputFormat for Records {
             .try_for_each(|span| sink.record(span.key..span.end, (span.key(bytes), span.value(bytes))))
     }
 
-    fn record_limit(&self, usual: usize) -> usize {
-        2 * usual
+    fn record_limit(&self, _: usize) -> usize {
+        self.largest
     }
 }

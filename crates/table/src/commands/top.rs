@@ -64,10 +64,12 @@ impl Mapper<Table> for Candidates<'_> {
     #[inline]
     fn map(&mut self, row: Row<'_>, out: &mut Out<'_>) -> TaskResult {
         if self.leaders.are_useful() {
-            self.key.clear_and_limit(4 << 10);
+            self.key.clear();
             self.rows.key.encode(&row, self.rows.options, &mut self.key)?;
             let (group, rank) = self.key.split_at(self.group.len_in(&self.key));
-            if !self.leaders.admits(group, rank) {
+            let is_admitted = self.leaders.admits(group, rank);
+            self.key.clear_and_limit(4 << 10);
+            if !is_admitted {
                 return Ok(());
             }
         }

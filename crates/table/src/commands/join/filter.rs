@@ -100,9 +100,10 @@ impl Mapper<Table> for Hashing<'_> {
     const SEES_SPLITS: bool = false;
 
     fn map(&mut self, row: Row<'_>, out: &mut Emitter<'_, u64, ()>) -> TaskResult {
-        self.key.clear_and_limit(4 << 10);
+        self.key.clear();
         self.side.key.encode(&row, self.side.options, &mut self.key)?;
         out.emit(self.hasher.hash_one(&self.key[..]), ());
+        self.key.clear_and_limit(4 << 10);
         Ok(())
     }
 }
