@@ -108,24 +108,21 @@ def make_tables(data: Path, extension: str, megabytes: int) -> None:
         duckdb.sql(f"copy (from {reader(data / f'{table}.csv')}) to '{data / table}.jsonl' (format json)")
 
 
-def reader(path: Path) -> str:
+def reader(path: Path, as_text: bool = False) -> str:
     if path.is_dir():
         path = path / "*" / f"*{next(path.glob('*/*')).suffix}"
-    options = "hive_partitioning=false"
-    return (
-        f"read_csv('{path}', nullstr=['NA', ''], {options})"
-        if path.suffix == ".csv"
-        else f"read_json('{path}', {options})"
-    )
+    if path.suffix == ".csv":
+        return f"read_csv('{path}', nullstr=['NA', ''], all_varchar={as_text}, hive_partitioning=false)"
+    return f"read_json('{path}', format='newline_delimited', hive_partitioning=false)"
 
 
 def digest(path: Path, columns: str) -> object:
-    """The count and checksum of a result. Floats count to nine digits, since DuckDB's sums are not exact."""
-    rows = duckdb.sql(f"select {columns} from {reader(path)}")
-    numeric = ("DOUBLE", "BIGINT", "HUGEINT")
+    """The count and checksum of a result. DuckDB respells times and rounds sums, so cells count by value."""
+    rows = duckdb.sql(f"select {columns} from {reader(path, as_text=True)}")
+    texts = [f"nullif(\"{name}\"::varchar, 'NA')" for name in sorted(rows.columns)]
     cells = [
-        f"printf('%.9g', \"{name}\"::double)" if str(kind) in numeric else f"nullif(\"{name}\"::varchar, 'NA')"
-        for name, kind in sorted(zip(rows.columns, map(str, rows.types), strict=True))
+        f"coalesce(printf('%.9g', try_cast({text} as double)), epoch(try_cast({text} as timestamptz))::varchar, {text})"
+        for text in texts
     ]
     return rows.aggregate(f"count(*), sum(hash({', '.join(cells)}))").fetchall()
 
