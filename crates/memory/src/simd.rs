@@ -71,11 +71,15 @@ pub fn copy_to_window(source: &[u8], target: &mut [u8; 64]) {
     }
 }
 
+const NOWHERE: &[u8; 64] = &[0; 64];
+
 /// Copies `source` to the start of `target` without a branch on its length, if the processor can.
 #[inline(always)]
 pub(crate) fn copy_short(source: &[u8], target: &mut [u8; 64]) -> bool {
     #[cfg(target_arch = "x86_64")]
     if source.len() <= 64 && has_avx512() {
+        // An empty slice may point nowhere. A load from there, even of nothing, takes a slow path.
+        let from = std::hint::select_unpredictable(source.is_empty(), NOWHERE.as_ptr(), source.as_ptr());
         // SAFETY: the features are there; the mask limits the load to `source`, and the store is
         // exactly `target`. Registers from 16 up leave no state that slows SSE code.
         unsafe {
@@ -86,13 +90,13 @@ pub(crate) fn copy_short(source: &[u8], target: &mut [u8; 64]) -> bool {
                 "vmovdqu8 zmm16 {{k1}}{{z}}, [{source}]",
                 "vmovdqu8 [{target}], zmm16",
                 mask = out(reg) _, len = in(reg) source.len(),
-                source = in(reg) source.as_ptr(), target = in(reg) target.as_mut_ptr(),
+                source = in(reg) from, target = in(reg) target.as_mut_ptr(),
                 out("k1") _, out("zmm16") _, options(nostack),
             );
         }
         return true;
     }
-    let _ = (source, target);
+    let _ = (source, target, NOWHERE);
     false
 }
 

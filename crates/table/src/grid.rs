@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use spillfold_error::{Result, TaskResult};
+use spillfold_memory::Bytes;
 use spillfold_split::{Chunk, Cutting, Head, InputFormat, Sink, Transcoder};
 
 use crate::row::{Origin, Shape};
@@ -15,15 +16,18 @@ const FULL: usize = 2048;
 #[derive(Clone, Copy, Debug)]
 pub struct Grid<'a> {
     first: Row<'a>,
-    /// The `starts` of each row begin `stride` further on. Rows after the first lie in their chunk.
+    /// The `starts` of each row begin `stride` further on.
     starts: &'a [u32],
     stride: usize,
     count: usize,
+    /// For rows whose cells are copies: where each is in its chunk, and all of their tokens.
+    places: &'a [Range<usize>],
+    tokens: &'a [Range<usize>],
 }
 
 impl<'a> Grid<'a> {
     fn of_one(row: Row<'a>) -> Self {
-        Self { first: row, starts: row.starts, stride: 0, count: 1 }
+        Self { first: row, starts: row.starts, stride: 0, count: 1, places: &[], tokens: &[] }
     }
 
     /// How many rows there are.
@@ -39,10 +43,20 @@ impl<'a> Grid<'a> {
             #[inline(always)]
             move |index| {
                 let starts = &grid.starts[index * grid.stride..][..grid.first.starts.len()];
-                if grid.stride == 0 {
-                    grid.first
-                } else {
-                    borrowed(grid.first.source, starts, grid.first.shape)
+                match grid.places.get(index) {
+                    Some(place) => {
+                        let (raw, len) =
+                            (&grid.first.source.chunk.bytes[place.clone()], grid.first.tokens.len());
+                        Row {
+                            starts,
+                            raw,
+                            at: place.start,
+                            tokens: &grid.tokens[index * len..][..len],
+                            ..grid.first
+                        }
+                    }
+                    None if grid.count == 1 => grid.first,
+                    None => borrowed(grid.first.source, starts, grid.first.shape),
                 }
             },
         )
@@ -54,7 +68,7 @@ impl<'a> Grid<'a> {
         &self,
         column: usize,
     ) -> (&'a [u8], impl ExactSizeIterator<Item = Range<usize>> + use<'a>) {
-        let (Self { first, starts, stride, count }, is_there) = (*self, column < self.first.width());
+        let (Self { first, starts, stride, count, .. }, is_there) = (*self, column < self.first.width());
         let place = move |index: usize| match is_there {
             true => Row { starts: &starts[index * stride + column..][..2], ..first }.place(0),
             false => 0..0,
@@ -82,6 +96,39 @@ pub(crate) trait Receiver {
     fn grid(&mut self, grid: Grid<'_>) -> Result<()>;
     fn reject(&mut self, place: Range<usize>, cause: String) -> Result<()>;
     fn blank(&mut self);
+}
+
+/// Rows whose cells could not be borrowed from their chunk.
+pub(crate) struct Copies {
+    pub data: Bytes,
+    starts: Vec<u32>,
+    /// Where each row is in its chunk, and in JSON, where each of its values is in the row.
+    pub places: Vec<Range<usize>>,
+    pub tokens: Vec<Range<usize>>,
+}
+
+impl Copies {
+    pub fn new() -> Self {
+        Self { data: Bytes::new(), starts: vec![0], places: Vec::new(), tokens: Vec::new() }
+    }
+
+    /// Ends the cell whose text has been appended to `data`.
+    #[inline]
+    pub fn end_cell(&mut self) {
+        self.data.push(0);
+        self.starts.push(self.data.len() as u32);
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.starts.len() + self.places.len() >= FULL
+    }
+
+    fn clear(&mut self) {
+        self.data.clear();
+        self.starts.truncate(1);
+        self.places.clear();
+        self.tokens.clear();
+    }
 }
 
 /// Gathers a reader's rows into grids, keeping their order.
@@ -117,10 +164,10 @@ impl<'a> Gatherer<'a> {
         }
         let (first, stride) = (borrowed(self.source, &self.starts[..self.stride], self.shape), self.stride);
         self.receiver.grid(Grid {
-            first,
             starts: &self.starts,
             stride,
             count: self.starts.len() / stride,
+            ..Grid::of_one(first)
         })?;
         self.starts.clear();
         self.shape = Shape::Plain;
@@ -131,29 +178,28 @@ impl<'a> Gatherer<'a> {
     pub fn send_plain(&mut self, starts: &[u32], width: usize, stride: usize) -> Result<()> {
         let first = borrowed(self.source, &starts[..=width], Shape::Plain);
         self.flush()?;
-        self.receiver.grid(Grid { first, starts, stride, count: (starts.len() - 1) / stride })
+        self.receiver.grid(Grid { starts, stride, count: (starts.len() - 1) / stride, ..Grid::of_one(first) })
     }
 
-    /// Hands on the row at `place`, whose cells have been copied to `data`.
-    pub fn send_copy(
-        &mut self,
-        place: Range<usize>,
-        data: &[u8],
-        starts: &[u32],
-        shape: Shape,
-        tokens: &[Range<usize>],
-    ) -> Result<()> {
-        let (source, at) = (self.source, place.start);
-        self.flush()?;
-        self.receiver.grid(Grid::of_one(Row {
-            data,
-            starts,
+    /// Hands on the rows in `copies`, which are all of one width, and empties it.
+    pub fn send_copies(&mut self, copies: &mut Copies, shape: Shape) -> Result<()> {
+        let (Copies { data, starts, places, tokens }, source) = (&*copies, self.source);
+        let Some(place) = places.first().cloned() else { return Ok(()) };
+        let (count, at, raw) = (places.len(), place.start, &source.chunk.bytes[place]);
+        let (stride, own_tokens) = ((starts.len() - 1) / count, &tokens[..tokens.len() / count]);
+        let first = Row {
+            data: data.padded(),
+            starts: &starts[..=stride],
             shape,
-            raw: &source.chunk.bytes[place],
+            raw,
             at,
             source,
-            tokens,
-        }))
+            tokens: own_tokens,
+        };
+        self.flush()?;
+        self.receiver.grid(Grid { first, starts, stride, count, places, tokens })?;
+        copies.clear();
+        Ok(())
     }
 
     pub fn reject(&mut self, place: Range<usize>, cause: String) -> Result<()> {

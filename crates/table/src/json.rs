@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use spillfold_memory::simd;
+
 /// The deepest nesting of arrays and objects.
 const MOST_NESTING: u32 = 256;
 
@@ -22,6 +24,21 @@ impl<'a> Scanner<'a> {
     #[inline]
     pub fn new(text: &'a [u8]) -> Self {
         Self { text, at: 0, depth: 0, escaped: false }
+    }
+
+    /// A scanner for the values of the object that `text` is.
+    #[inline]
+    pub fn inside_object(text: &'a [u8]) -> Self {
+        Self { depth: 1, ..Self::new(text) }
+    }
+
+    /// Runs a step that is not inlined on a copy, so that this scanner can stay in registers.
+    #[inline(always)]
+    pub fn apart<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
+        let mut copy = Self { ..*self };
+        let outcome = step(&mut copy);
+        self.at = copy.at;
+        outcome
     }
 
     /// Scans a line that is one object. `member` gets each name, and must scan that member's value.
@@ -100,18 +117,21 @@ impl<'a> Scanner<'a> {
     /// Scans any value, and returns where it is.
     #[inline(always)]
     pub fn value(&mut self) -> Scan<Range<usize>> {
-        let first = self.peek();
         let start = self.at;
-        match first {
-            b'"' => self.string()?,
-            b'0'..=b'9' => self.number()?,
-            _ => self.other(first)?,
+        match self.text.get(start) {
+            Some(b'"') => self.string()?,
+            Some(b'0'..=b'9') => self.number()?,
+            _ => return self.apart(Self::other),
         }
         Ok(start..self.at)
     }
 
-    fn other(&mut self, first: u8) -> Scan {
+    fn other(&mut self) -> Scan<Range<usize>> {
+        let first = self.peek();
+        let start = self.at;
         match first {
+            b'"' => self.string(),
+            b'0'..=b'9' => self.number(),
             b'{' => self.object(|scanner, _| scanner.value().map(drop)),
             b'[' => self.items(b']', |scanner| scanner.value().map(drop)),
             b'-' if self.text.get(self.at + 1) != Some(&b'I') => {
@@ -126,15 +146,17 @@ impl<'a> Scanner<'a> {
                 Ok(())
             }
         }
+        .map(|()| start..self.at)
     }
 
     /// The next eight bytes, with zeros past the end.
     #[inline(always)]
     fn word(&self) -> u64 {
         let rest = &self.text[self.at..];
-        match rest.first_chunk() {
-            Some(word) => u64::from_le_bytes(*word),
-            None => rest.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte)),
+        match (rest.first_chunk(), self.text.last_chunk()) {
+            (Some(word), _) => u64::from_le_bytes(*word),
+            (None, Some(last)) => u64::from_le_bytes(*last) >> 8 >> (56 - 8 * rest.len()),
+            (None, None) => rest.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte)),
         }
     }
 
@@ -204,10 +226,10 @@ fn below(word: u64, limit: u64) -> u64 {
 }
 
 /// The text of a checked value: a string's contents, nothing for `null`, and anything else as it is written.
-#[inline]
+#[inline(always)]
 pub(crate) fn text_of(token: &[u8]) -> Cow<'_, [u8]> {
     match token {
-        [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => inner.into(),
+        [b'"', inner @ .., b'"'] if !simd::contains_any(inner, [b'\\']) => inner.into(),
         [b'"', ..] => unescape(token).into(),
         b"null" => Cow::Borrowed(&[]),
         _ => token.into(),

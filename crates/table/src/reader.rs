@@ -5,12 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use encoding_rs::{Encoding, UTF_8};
 use spillfold_error::{Error, Result, TaskResult, quoted};
-use spillfold_memory::Bytes;
 use spillfold_split::{Chunk, Cutting, Head, InputFormat, Lines, Sink, Transcoder, cells};
 
 use crate::delimited::{Dialect, MOST_COLUMNS, Quoting, Scanned};
-use crate::fields::Fields;
-use crate::grid::{Gatherer, Receiver, RowByRow};
+use crate::fields::{Fields, Habit};
+use crate::grid::{Copies, Gatherer, Receiver, RowByRow};
 use crate::row::{Origin, Shape};
 use crate::{Format, Layout, ReadOptions, Row, columns, head, json};
 
@@ -128,7 +127,7 @@ impl Table {
     }
 
     fn read_delimited(&self, dialect: Dialect, source: &Origin<'_>, grids: &mut Gatherer<'_>) -> Result<()> {
-        let (bytes, layout, mut copy) = (source.chunk.bytes, source.layout, RowCopy::default());
+        let (bytes, layout, mut copy) = (source.chunk.bytes, source.layout, Copies::new());
         let width = if layout.has_header || !self.exact { layout.names.len() } else { source.names.len() };
         let usual_width = if layout.order.is_none() && !dialect.spaced { width } else { 0 };
         let plain_len = dialect
@@ -156,9 +155,14 @@ impl Table {
                 {
                     return grids.reject(record.place, cause);
                 }
-                let shape =
-                    copy.of_record(&record, bytes, width, layout.order.as_deref(), self.options.ragged);
-                grids.send_copy(record.place, copy.data.padded(), &copy.starts, shape, &[])
+                send_copy(
+                    &record,
+                    bytes,
+                    (width, layout.order.as_deref()),
+                    self.options.ragged,
+                    &mut copy,
+                    grids,
+                )
             },
         )
     }
@@ -190,7 +194,7 @@ impl Table {
 
     fn read_lines(&self, source: &Origin<'_>, grids: &mut Gatherer<'_>) -> Result<()> {
         let (bytes, layout, mut starts, mut copy) =
-            (source.chunk.bytes, source.layout, Vec::new(), RowCopy::default());
+            (source.chunk.bytes, source.layout, Vec::new(), Copies::new());
         let Some(dialect) = layout.dialect else {
             return Lines::KEEPING_LONE_CR.for_each(bytes, |line| {
                 grids.gather(&[line.start as u32, line.end as u32 + 1], Shape::Plain)
@@ -208,24 +212,23 @@ impl Table {
             let Some(order) = &layout.order else { return grids.gather(&starts, Shape::Plain) };
             let record =
                 Scanned { place: place.clone(), starts: &starts, quoting: Quoting::None, spaced: false };
-            let shape = copy.of_record(&record, bytes, layout.names.len(), Some(order), true);
-            grids.send_copy(place, copy.data.padded(), &copy.starts, shape, &[])
+            send_copy(&record, bytes, (layout.names.len(), Some(order)), true, &mut copy, grids)
         })
     }
 
     fn read_json(&self, source: &Origin<'_>, grids: &mut Gatherer<'_>) -> Result<()> {
         let (bytes, mut tokens, mut copy) =
-            (source.chunk.bytes, vec![0..0; self.seen.len() - 1], RowCopy::default());
+            (source.chunk.bytes, vec![0..0; self.seen.len() - 1], Copies::new());
+        let mut habit = Habit::default();
         Lines::KEEPING_LONE_CR.for_each(bytes, |place| {
             let raw = &bytes[place.clone()];
             if raw.trim_ascii_start().is_empty() {
                 return grids.blank();
             }
-            tokens.fill(0..0);
-            if let Err(cause) = self.fields.pick(raw, &mut tokens, self.exact) {
+            if let Err(cause) = self.fields.pick(raw, &mut tokens, self.exact, &mut habit) {
+                grids.send_copies(&mut copy, Shape::Unescaped)?;
                 return grids.reject(place, cause);
             }
-            copy.clear();
             for token in &tokens {
                 copy.data.extend(&json::text_of(&raw[token.clone()]));
                 copy.end_cell();
@@ -238,53 +241,35 @@ impl Table {
                     seen.store(true, Relaxed);
                 }
             }
-            grids.send_copy(place, copy.data.padded(), &copy.starts, Shape::Unescaped, &tokens)
-        })
+            copy.places.push(place);
+            copy.tokens.extend_from_slice(&tokens);
+            if copy.is_full() { grids.send_copies(&mut copy, Shape::Unescaped) } else { Ok(()) }
+        })?;
+        grids.send_copies(&mut copy, Shape::Unescaped)
     }
 }
 
-/// Cells that could not be borrowed from their chunk.
-#[derive(Default)]
-struct RowCopy {
-    data: Bytes,
-    starts: Vec<u32>,
-}
-
-impl RowCopy {
-    fn clear(&mut self) {
-        self.data.clear();
-        self.starts.clear();
-        self.starts.push(0);
+/// Hands on a copy of a record from a file of `width` columns, in the job's `order`, and with any extra cells if it `keeps_extras`.
+#[inline(never)]
+fn send_copy(
+    record: &Scanned<'_>,
+    bytes: &[u8],
+    (width, order): (usize, Option<&[usize]>),
+    keeps_extras: bool,
+    copy: &mut Copies,
+    grids: &mut Gatherer<'_>,
+) -> Result<()> {
+    let named =
+        (0..order.map_or(width, <[_]>::len)).map(|column| order.map_or(column, |order| order[column]));
+    for column in named.chain(width..if keeps_extras { record.width() } else { 0 }) {
+        record.unquote(bytes, column, |part| copy.data.extend(part));
+        copy.end_cell();
     }
-
-    fn end_cell(&mut self) {
-        self.data.push(0);
-        self.starts.push(self.data.len() as u32);
-    }
-
-    /// Copies the cells of a file of `width` columns in the job's `order`, and any extra ones if it `keeps_extras`.
-    #[inline(never)]
-    fn of_record(
-        &mut self,
-        record: &Scanned<'_>,
-        bytes: &[u8],
-        width: usize,
-        order: Option<&[usize]>,
-        keeps_extras: bool,
-    ) -> Shape {
-        self.clear();
-        let named =
-            (0..order.map_or(width, <[_]>::len)).map(|column| order.map_or(column, |order| order[column]));
-        for column in named.chain(width..if keeps_extras { record.width() } else { 0 }) {
-            record.unquote(bytes, column, |part| self.data.extend(part));
-            self.end_cell();
-        }
-        if order.is_none() && !record.spaced && self.starts.len() == record.starts.len() {
-            Shape::Unescaped
-        } else {
-            Shape::Rearranged
-        }
-    }
+    copy.places.push(record.place.clone());
+    let is_as_written = order.is_none()
+        && !record.spaced
+        && (record.width() == width || keeps_extras && record.width() > width);
+    grids.send_copies(copy, if is_as_written { Shape::Unescaped } else { Shape::Rearranged })
 }
 
 impl InputFormat for Table {

@@ -221,6 +221,12 @@ pub(crate) fn double_quotes(text: &[u8], out: &mut Bytes) {
 }
 
 pub(crate) fn json_string(text: &[u8], out: &mut Bytes) -> Written {
+    if text.iter().all(|byte| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\')) {
+        out.push(b'"');
+        out.extend(text);
+        out.push(b'"');
+        return Ok(());
+    }
     let not_text = |_| {
         BadRecord(format!(
             "{} is not UTF-8, as JSON must be; name its encoding with --encoding",
