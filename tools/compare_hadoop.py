@@ -95,6 +95,8 @@ class Bench:
         write_inputs(self.root / "input")
         source = str(HELPERS / "Formats.java")
         run(["javac", "-encoding", "UTF-8", "-proc:none", "-cp", f"{self.jars}/*", "-d", "classes", source], self.root)
+        # Hadoop's file shell will not start without one.
+        (self.root / "classes/core-site.xml").write_text("<configuration/>")
         run(self.java("Formats", "write", "input"), self.root)
 
     def fresh_dir(self) -> Path:

@@ -138,8 +138,8 @@ CASES = [
     Case("null output", f"-input one.txt -mapper cat -outputformat {LIB}NullOutputFormat"),
     Case(
         "files and archives",
-        "-files one.txt#renamed -archives box.zip#zipped,box.tgz -input one.txt"
-        " -mapper 'cat - renamed zipped/inner/note box.tgz/inner/note' -reducer NONE",
+        "-files one.txt#renamed -archives box.zip#zipped,box.tgz#tarred -input one.txt"
+        " -mapper 'cat - renamed zipped/inner/note tarred/inner/note' -reducer NONE",
     ),
     Case("-file", "-input prose -file bin/shout -mapper bin/shout -reducer uniq"),
     Case(

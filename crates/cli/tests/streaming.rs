@@ -320,6 +320,24 @@ fn a_task_finds_its_files_and_its_environment() {
 }
 
 #[test]
+fn a_side_effect_file_never_replaces_another() {
+    let dir = Scratch::new("a\nb\n");
+    dir.write("touch", "cat; : > ${mapreduce_task_output_dir#file:}/$1");
+    dir.assert_fails("-mapper 'touch same' -D spillfold.split.size=2", 1, &["will not write same"]);
+    dir.assert_fails("-mapper 'touch part-00000'", 1, &["will not write part-00000"]);
+    dir.run("-mapper 'touch part-00000.png'", 0);
+}
+
+#[test]
+fn the_least_memory_runs_every_stage_at_once() {
+    let (dir, mut packed) = (Scratch::new(""), Vec::new());
+    spillfold::Codec::Gzip.compress(many_lines().as_bytes(), &mut packed).unwrap();
+    let job =
+        "-input more.gz -mapper cat -combiner cat -reducer cat --memory 16M -D mapred.map.max.attempts=2";
+    assert!(dir.write("more.gz", packed).output_of(&format!("{job} -j 1")) == many_lines());
+}
+
+#[test]
 fn exit_statuses_are_hadoops_and_what_cannot_be_honoured_is_named() {
     let dir = Scratch::new("a\n");
     for (arguments, status, expected) in [

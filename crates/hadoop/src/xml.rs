@@ -105,7 +105,6 @@ impl Resources {
                             "elements and includes nest more than {DEEPEST} deep; check for a loop"
                         )));
                     }
-
                     if depth + open.len() == 0 && element.name != "configuration" {
                         return Err(refuse("the outermost element must be <configuration>"));
                     }

@@ -30,7 +30,9 @@ const MOST_DISTINCT: &str = "aggregate.max.num.unique.values";
 const OWN_FILES: usize = 24;
 const FILES_PER_WORKER: usize = 24;
 /// A combiner's buffer stays within these, the larger of which is Hadoop's.
-const COMBINER_MEMORY: (usize, usize) = (512 << 10, 100 << 20);
+const COMBINER_MEMORY: (usize, usize) = (256 << 10, 100 << 20);
+/// Combiners share a quarter of the memory beyond this.
+const LEAST_FOR_THE_REST: usize = 16 << 20;
 
 /// What the tasks of a running job share.
 pub(super) struct Run<'a> {
@@ -134,13 +136,7 @@ impl Launch<'_> {
         describe_job(&mut shown, &settings, &workspace)?;
         let environment = Environment::new(&shown, &arguments.environment, &workspace.temp_dir())?;
 
-        let combiner_memory =
-            (settings.memory / 4 / settings.threads).clamp(COMBINER_MEMORY.0, COMBINER_MEMORY.1);
-        // A command has its input and output buffers, in each of which a longest line may wait. A
-        // combiner has its spools as well.
-        let command_memory = 6 * TRANSFER + 2 * plan.rules.line_limit;
-        let combining =
-            plan.combiner.as_ref().map_or(0, |_| combiner_memory + 6 * TRANSFER + 2 * settings.io_size());
+        let (combiner_memory, task_memory) = task_memory(&plan, &settings);
         let (combined_in, combined_out) = Default::default();
         let run = &Run {
             plan,
@@ -154,10 +150,7 @@ impl Launch<'_> {
             combined_out,
             is_launched,
         };
-        let job = job
-            .output(&destination)
-            .part_names(PartNames::Plain)
-            .holding_per_task(command_memory + combining);
+        let job = job.output(&destination).part_names(PartNames::Plain).holding_per_task(task_memory);
 
         let mut summary = run_stages(job, Input::listed(listing).format(format), run, &partitioner)?;
         if !run.plan.shuffles {
@@ -174,6 +167,19 @@ impl Launch<'_> {
         }
         Ok(summary)
     }
+}
+
+/// The size of a combiner's buffer, and all that a task holds beside the engine's own buffers.
+fn task_memory(plan: &Plan, settings: &Settings) -> (usize, usize) {
+    // Its input, and its output, in which a longest line may wait. The engine allows for a long input record.
+    let command = 4 * TRANSFER + plan.rules.line_limit;
+    if plan.combiner.is_none() {
+        return (0, command);
+    }
+    let spare = settings.memory.saturating_sub(LEAST_FOR_THE_REST);
+    let buffer = (spare / 4 / settings.threads).clamp(COMBINER_MEMORY.0, COMBINER_MEMORY.1);
+    let spools = 2 * settings.io_size();
+    (buffer, 2 * command + buffer + spools)
 }
 
 fn run_stages<'a, F: Keyed + 'a>(

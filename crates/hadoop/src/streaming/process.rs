@@ -61,7 +61,7 @@ impl From<Errno> for Stop {
 }
 
 /// A child that is killed, with all that it has started, when this is dropped.
-pub(super) struct Family {
+struct Family {
     child: Child,
     guardian: Option<Guardian>,
 }
@@ -70,7 +70,7 @@ impl Family {
     fn has_exited(&self) -> io::Result<bool> {
         // Until it is waited for, its number cannot pass to another process.
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        Ok(self.guardian.is_none() || waitid(WaitId::Pid(Pid::from_child(&self.child)), options)?.is_some())
+        Ok(waitid(WaitId::Pid(Pid::from_child(&self.child)), options)?.is_some())
     }
 
     fn end(&mut self) -> io::Result<ExitStatus> {
@@ -171,7 +171,8 @@ impl<'a> Process<'a> {
         (self.stdin, self.active) = (None, Instant::now());
         while !self.has_exited || self.stdout.is_some() {
             self.wait(log, receive)?;
-            if self.has_exited && self.active.elapsed() > GRACE && self.stdout.take().is_some() {
+            let is_overdue = self.has_exited && self.active.elapsed() > GRACE;
+            if self.stdout.take_if(|stdout| is_overdue && ioctl_fionread(stdout) == Ok(0)).is_some() {
                 log.warn(
                     "the command left a process behind that holds its output open; that process is ended",
                 );
@@ -226,14 +227,14 @@ impl<'a> Process<'a> {
         }
         self.read_output(receive)?;
         receive(&[])?;
-        if is_quiet || has_errors || self.stdout.is_none() {
-            self.has_exited = self.family.has_exited()?;
+        let is_flowing = !is_quiet && !has_errors && self.stdout.is_some();
+        if !self.has_exited && !is_flowing && self.family.has_exited()? {
+            (self.has_exited, self.active) = (true, Instant::now());
         }
-        if is_quiet {
-            self.pause = (2 * patience).min(if self.stdout.is_some() { self.pause } else { TICK });
-            self.check_clock()?;
+        if is_quiet && self.stdout.is_none() {
+            self.pause = TICK.min(2 * self.pause);
         }
-        Ok(())
+        if is_quiet { self.check_clock() } else { Ok(()) }
     }
 
     fn check_clock(&mut self) -> Result<(), Stop> {

@@ -13,6 +13,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
+use spillfold_codec::Codec;
 use spillfold_engine::{Cancel, Config};
 use spillfold_error::{Error, Result, USE_TEMPORARY_FILE};
 use tempfile::TempDir;
@@ -148,6 +149,13 @@ impl AttemptDirs {
     }
 }
 
+/// Whether the job's own output could have this name.
+fn is_part_file(path: &Path) -> bool {
+    let stem = if Codec::of(path).is_some() { path.file_stem() } else { path.file_name() };
+    let number = stem.and_then(|stem| stem.to_str()?.strip_prefix("part-"));
+    number.is_some_and(|number| number.len() >= 5 && number.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
 fn merge(from: &Path, into: &Path) -> Result<()> {
     for entry in from.read_dir().map_err(Error::io("list", from))? {
         let entry = entry.map_err(Error::io("list", from))?;
@@ -158,8 +166,7 @@ fn merge(from: &Path, into: &Path) -> Result<()> {
             continue;
         }
         // Of tasks that race for a name only one can create it, and may then replace it.
-        let is_part =
-            entry.file_name().as_encoded_bytes().starts_with(b"part-") && from.parent() == Some(into);
+        let is_part = is_part_file(&target) && from.parent() == Some(into);
         let claim =
             if is_part { Err(ErrorKind::AlreadyExists.into()) } else { fs::File::create_new(&target) };
         claim.and_then(|_| fs::rename(&source, &target)).map_err(|error| match error.kind() {
