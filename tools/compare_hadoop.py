@@ -24,7 +24,9 @@ from hadoop.streaming_cases import CASES, Case, write_inputs
 HELPERS = Path(__file__).resolve().parent / "hadoop"
 QUICK_POLL = ["-D", "mapreduce.client.completion.pollinterval=20"]
 # The counters that must agree. Sizes and spills are each engine's own affair.
-COUNTERS = re.compile(r"^\t\t((?:Map|Reduce|Combine) (?:in|out)put (?:records|groups)|lines|tasks)=(\S+)$", re.M)
+COUNTERS = re.compile(
+    r"^\t\t((?:Map|Reduce|Combine) (?:in|out)put (?:records|groups)|lines|tasks)=(\S+)$", re.MULTILINE
+)
 
 
 class Difference(Exception):

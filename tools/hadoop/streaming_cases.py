@@ -76,8 +76,7 @@ CASES = [
     ),
     Case(
         "partition by leading fields",
-        "-D map.output.key.field.separator=. -D num.key.fields.for.partition=2"
-        f" -input dotted.txt {CAT} {BY_FIELDS}",
+        f"-D map.output.key.field.separator=. -D num.key.fields.for.partition=2 -input dotted.txt {CAT} {BY_FIELDS}",
     ),
     Case("partition without options", f"-input odd.txt {CAT} {BY_FIELDS}"),
     Case(
