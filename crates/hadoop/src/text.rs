@@ -197,7 +197,7 @@ impl InputFormat for KeyValueInput {
     fn read(&self, first_offset: &u64, chunk: Chunk<'_>, sink: &mut impl Sink<Self>) -> Result<()> {
         self.lines.read_as(*first_offset, chunk, sink, |Line { bytes, .. }| {
             memchr::memchr(self.separator, bytes)
-                .map_or((bytes, &[][..]), |at| (&bytes[..at], &bytes[at + 1..]))
+                .map_or((bytes, &bytes[bytes.len()..]), |at| (&bytes[..at], &bytes[at + 1..]))
         })
     }
 }

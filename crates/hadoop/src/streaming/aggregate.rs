@@ -85,7 +85,7 @@ pub(super) fn emit(
     };
     let ((function, _), double) = (parse_key(key)?, &mut [0; 8]);
     let (item, amount): (&[u8], i64) = match (function, memchr::memrchr(b'\t', value)) {
-        (Function::LongSum | Function::LongMax | Function::LongMin, _) => (&[], integer(value)?),
+        (Function::LongSum | Function::LongMax | Function::LongMin, _) => (&value[..0], integer(value)?),
         (Function::DoubleSum, _) => {
             let number = str::from_utf8(value).ok().and_then(parse_double);
             *double = number.ok_or_else(|| refuse(value, "a number"))?.to_be_bytes();

@@ -116,7 +116,8 @@ impl Cut {
             let cut = self.separator.as_ref().and_then(|separator| {
                 separator.find(line, self.key_fields).map(|at| (&line[..at], &line[at + separator.len()..]))
             });
-            let (key, value) = cut.unwrap_or((line, &[]));
+            // Not `&[]`: a masked vector copy from its dangling address costs hundreds of cycles.
+            let (key, value) = cut.unwrap_or((line, &line[line.len()..]));
             each(key, value)
         })
     }
