@@ -76,8 +76,7 @@ CASES = [
     ),
     Case(
         "partition by leading fields",
-        "-D map.output.key.field.separator=. -D num.key.fields.for.partition=2"
-        f" -input dotted.txt {CAT} {BY_FIELDS}",
+        f"-D map.output.key.field.separator=. -D num.key.fields.for.partition=2 -input dotted.txt {CAT} {BY_FIELDS}",
     ),
     Case("partition without options", f"-input odd.txt {CAT} {BY_FIELDS}"),
     Case(
@@ -138,8 +137,8 @@ CASES = [
     Case("null output", f"-input one.txt -mapper cat -outputformat {LIB}NullOutputFormat"),
     Case(
         "files and archives",
-        "-files one.txt#renamed -archives box.zip#zipped,box.tgz -input one.txt"
-        " -mapper 'cat - renamed zipped/inner/note box.tgz/inner/note' -reducer NONE",
+        "-files one.txt#renamed -archives box.zip#zipped,box.tgz#tarred -input one.txt"
+        " -mapper 'cat - renamed zipped/inner/note tarred/inner/note' -reducer NONE",
     ),
     Case("-file", "-input prose -file bin/shout -mapper bin/shout -reducer uniq"),
     Case(
