@@ -1,6 +1,7 @@
 //! What the tests of whole jobs share: a disk that can fail, and settings that force boundaries.
 
 mod disk;
+pub mod fuzz;
 
 use std::sync::Arc;
 

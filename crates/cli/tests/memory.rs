@@ -70,7 +70,7 @@ fn worst_shapes(mebibytes: u64, tries: usize) {
             }
         }
         drop(file);
-        sandbox.output("spillfold sort in.csv --no-header -k 1 --format lines -d '|' -o sorted.csv.gz");
+        sandbox.output("spillfold sort in.csv --format lines --to lines -o sorted.csv.gz");
         for (index, command) in COMMANDS.into_iter().enumerate() {
             let command = match (name, command.starts_with("split")) {
                 ("one byte", _) => command

@@ -94,7 +94,9 @@ impl ReadOptions {
             let options: Vec<String> = options.into_iter().flatten().collect();
             if options.is_empty() { "no --decimal-comma".into() } else { options.join(" ") }
         };
-        let marks_matter = |(_, mark): &(bool, Option<char>)| mark.is_none_or(|mark| text.contains(mark));
+        let marks_matter = |(comma, mark): &(bool, Option<char>)| {
+            mark.is_none_or(|mark| text.contains(mark) && mark != if *comma { ',' } else { '.' })
+        };
         let ways: Vec<String> = styles.filter(marks_matter).filter(reads).map(spell).take(2).collect();
         let advice = if !ways.is_empty() {
             format!("read it with {}", ways.join(" or with "))
