@@ -247,3 +247,17 @@ fn whatever_step_goes_wrong_a_reader_sees_the_old_output_or_the_new() {
         assert!(damage_found);
     }
 }
+
+#[test]
+fn a_task_cannot_swallow_a_failed_write() {
+    let error = failure("a\n", |mut job| {
+        let named = job.named_output::<(), u8>("named")?;
+        let reduced = job.map(words).reduce(|_, _, out| {
+            out.write_under(&named, "..", (), 1);
+            assert!(out.outcome().is_err());
+            Ok(())
+        });
+        reduced.run()
+    });
+    assert!(matches!(error, Error::OutputRefused { .. }));
+}

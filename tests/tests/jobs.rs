@@ -378,3 +378,24 @@ fn a_job_runs_inside_its_callers_busy_pool() {
         [numbers.len() as u64; 3]
     );
 }
+
+#[test]
+fn the_least_key_can_fill_the_first_partition() {
+    let disk = Disk::with([("in", "\n".repeat(400_000))]);
+    let mapped = job(&disk, &[]).reducers(2).input("in").output("out").map(|_, out| {
+        out.emit((), 1u8);
+        Ok(())
+    });
+    assert_eq!((mapped.run().unwrap().records_out, disk.files("out").unwrap().len()), (400_000, 3));
+}
+
+#[test]
+fn compressed_partitions_are_the_same_bytes_on_any_threads() {
+    let disk = large_input().1;
+    for threads in ["1", "4"] {
+        let job = job(&disk, &[]).set(key::THREADS, threads).set(key::COMPRESS, true).set(key::CODEC, "lz4");
+        let reduce = |key: &str, number, out: &mut Context| out.write(key, number);
+        job.reducers(40).input("in").output(threads).map(emit_pair).reduce_each(reduce).run().unwrap();
+    }
+    assert!(disk.files("1") == disk.files("4"));
+}

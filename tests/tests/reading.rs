@@ -204,6 +204,8 @@ fn an_ambiguous_file_names_its_line_and_the_option_that_reads_it() {
         );
         assert_eq!(totals(&[("a.csv", csv.as_bytes())], read).replace(',', "."), TOTALS, "{csv:?}");
     }
+    let comma = ReadOptions { decimal_comma: true, header: Some(true), ..usual() };
+    assert_eq!(totals(&[("a.csv", b"city;amount;a,b\nOslo;1,5;\n")], comma), "Oslo\t1,5\n");
     assert!(totals_of("city,amuont\n").contains("has no column \"amount\". Did you mean \"amuont\"?"));
     assert!(
         totals(&[("a.jsonl", b"{\"city\":1,\"sum\":2}\n")], usual()).contains("has no column \"amount\"")

@@ -160,6 +160,22 @@ pub enum Command {
     Streaming,
 }
 
+impl Command {
+    pub fn inputs(&self) -> Vec<&PathBuf> {
+        match self {
+            Self::Words { inputs, .. }
+            | Self::Sort { inputs, .. }
+            | Self::Distinct { inputs, .. }
+            | Self::Count { inputs, .. }
+            | Self::Group { inputs, .. }
+            | Self::Top { inputs, .. }
+            | Self::Split { inputs, .. } => inputs.paths.iter().collect(),
+            Self::Join { left_input, right_input, .. } => vec![left_input, right_input],
+            Self::Streaming => Vec::new(),
+        }
+    }
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Keep {
     First,

@@ -1,7 +1,8 @@
 //! From arguments to a job of the library.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use spillfold::storage::{Local, Storage};
 use spillfold::table::commands::{
     Count, Distinct, Group, Join, JoinKind, Keep, Options, Sort, Split, Top, Words,
 };
@@ -14,6 +15,7 @@ use crate::summary;
 
 pub fn run(Arguments { command, output, reading, resources }: Arguments, cancel: &Cancel) -> Result<()> {
     let path = output.path.as_deref().filter(|path| *path != Path::new("-"));
+    refuse_clashes(&command, &output)?;
     let destination = match (&command, path) {
         (Command::Split { .. }, Some(dir)) => Destination::Directory(dir.into()),
         (Command::Split { .. }, None) => return Err(Error::Usage("split needs a directory: -o DIR".into())),
@@ -40,6 +42,28 @@ pub fn run(Arguments { command, output, reading, resources }: Arguments, cancel:
     output.stats.map_or(Ok(()), |path| summary::write_stats(&result, &path))
 }
 
+/// The counters and the rejects must not take the place of an input, the result or each other.
+fn refuse_clashes(command: &Command, output: &Output) -> Result<()> {
+    let resolve = |path: &PathBuf| {
+        Local.resolve(path).ok().filter(|path| !path.exists() || path.is_file() || path.is_dir())
+    };
+    let mut taken: Vec<PathBuf> =
+        command.inputs().into_iter().chain(&output.path).filter_map(resolve).collect();
+    for (option, path) in [("--rejects", &output.rejects), ("--stats", &output.stats)] {
+        let Some(path) = path.as_ref().and_then(resolve) else { continue };
+        if let Some(other) =
+            taken.iter().find(|other| path == **other || path.exists() && path.starts_with(other))
+        {
+            return Err(Error::Usage(format!(
+                "{option} would write over {}; name another file",
+                other.display()
+            )));
+        }
+        taken.push(path);
+    }
+    Ok(())
+}
+
 fn config(resources: Resources, output: &Output) -> Result<Config> {
     let mut config = Config::new();
     resources.definitions.iter().try_for_each(|definition| config.define(definition).map(drop))?;
@@ -52,6 +76,21 @@ fn config(resources: Resources, output: &Output) -> Result<Config> {
     ];
     for (key, value) in flags {
         value.into_iter().for_each(|value| _ = config.set(key, value));
+    }
+    let known = [
+        key::MEMORY,
+        key::THREADS,
+        key::TEMP_DIR,
+        key::SPLIT_SIZE,
+        key::BUFFER_SIZE,
+        key::FAN_IN,
+        key::SPILL_COMPRESSION,
+        key::OVERWRITE,
+    ];
+    if let Some(unknown) = config.keys().find(|key| key.starts_with("spillfold.") && !known.contains(key)) {
+        return Err(
+            config.refuse(unknown, format!("there is no such setting; there are {}", known.join(", ")))
+        );
     }
     if config.get_or(key::REDUCES, 1)? != 1 {
         return Err(

@@ -93,3 +93,48 @@ fn a_directory_is_replaced_only_when_asked_and_only_if_it_is_a_result() {
     );
     assert_eq!(sandbox.litter(), "");
 }
+
+#[test]
+fn side_files_replace_no_input_or_result_and_a_pipe_is_read_once() {
+    let sandbox = Sandbox::new();
+    for options in ["--stats orders.csv", "-o a --stats a", "-o a --rejects a", "--rejects orders.csv"] {
+        let (status, message) = sandbox.run(&format!("spillfold sort orders.csv {options}"));
+        assert!(status == Some(2) && message.contains("would write over"), "{options}: {message}");
+    }
+    for inputs in ["- -", "- /dev/stdin"] {
+        assert!(
+            sandbox.run(&format!("echo a | spillfold sort {inputs}")).1.contains("can be read only once")
+        );
+    }
+    assert!(sandbox.run("gzip -c orders.csv | spillfold sort").1.contains("it is compressed"));
+    assert!(sandbox.run("spillfold sort orders.csv -D spillfold.memroy=1G").1.contains("no such setting"));
+}
+
+#[test]
+fn columns_line_up_or_the_row_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.output("printf '1,a\\n2\\n' > short; printf '1,a\\n2,b,c\\n' > long; : > empty; printf 'k,k\\n1,2,3\\n' > wide.csv");
+    assert_eq!(sandbox.output("spillfold join short long -d , -k 1"), "1,a,a\n2,,b,c\n");
+    assert_eq!(sandbox.output("spillfold join empty short -d , -k 1 --full"), "1,a\n2,\n");
+    assert_eq!(
+        sandbox.output("spillfold sort wide.csv --ragged --to jsonl"),
+        "{\"k\":\"1\",\"k_2\":\"2\",\"3\":\"3\"}\n"
+    );
+    for refused in ["join long short -d , -k 1", "count wide.csv --ragged", "group long -d , -a 'concat(2)'"]
+    {
+        assert_eq!(sandbox.run(&format!("spillfold {refused}")).0, Some(1), "{refused}");
+    }
+}
+
+#[test]
+fn a_json_join_names_a_field_the_same_in_every_row() {
+    let sandbox = Sandbox::new();
+    sandbox.output(r#"(seq -f '{"u":{"id":%g}}' 9000; echo '{"u":{"id":0},"z":0}') > a.jsonl; seq -f '{"id":%g,"z":1}' 0 9001 > b.jsonl"#);
+    let joined = sandbox.output(
+        "cat a.jsonl | spillfold join - b.jsonl -k u.id:num --right-key id --right | sed -n '1,2p;$p'",
+    );
+    assert_eq!(
+        joined.replace('"', ""),
+        "{u:{id:0},z:0,z_right:1}\n{u:{id:1},z_right:1}\n{u.id:9001,z_right:1}\n"
+    );
+}

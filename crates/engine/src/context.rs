@@ -59,6 +59,7 @@ pub struct Context<'a> {
 
 struct SideFile {
     name: String,
+    numbered: bool,
     kind: Arc<FileKind>,
     records: Bytes,
 }
@@ -229,7 +230,12 @@ impl<'a> Context<'a> {
         value: <F::Value as Value>::View<'_>,
     ) {
         let index = match self.side.get(path) {
-            Some(index) if Arc::ptr_eq(&self.side_files[*index].kind, &output.kind) => *index,
+            Some(&index)
+                if Arc::ptr_eq(&self.side_files[index].kind, &output.kind)
+                    && self.side_files[index].numbered == numbered =>
+            {
+                index
+            }
             _ => match self.add_side_file(path, numbered, &output.kind) {
                 Ok(index) => index,
                 Err(error) => return self.fail(error),
@@ -267,7 +273,7 @@ impl<'a> Context<'a> {
         let name = if numbered { self.file_name(path, PartNames::WithPhase, kind)? } else { path.into() };
         self.side.insert(path.into(), self.side_files.len());
         self.side_size += FILE_OVERHEAD + 2 * name.len();
-        self.side_files.push(SideFile { name, kind: kind.clone(), records: Bytes::new() });
+        self.side_files.push(SideFile { name, numbered, kind: kind.clone(), records: Bytes::new() });
         Ok(self.side_files.len() - 1)
     }
 
@@ -303,10 +309,16 @@ impl<'a> Context<'a> {
         self.failure.is_some()
     }
 
-    /// Ends the task if a write has failed. The engine asks after each call; a reducer that writes
-    /// a great deal in one call can ask sooner.
+    /// Fails once a write has failed. The engine asks after each call, and ends the job with the cause;
+    /// a task that writes a great deal in one call can ask sooner.
     #[inline(always)]
     pub fn outcome(&mut self) -> Result<()> {
+        if self.has_failed() { Err(Error::Cancelled) } else { Ok(()) }
+    }
+
+    /// The first fault. Only the engine takes it, so that no task can swallow it.
+    #[inline(always)]
+    pub(crate) fn take_failure(&mut self) -> Result<()> {
         if self.has_failed() { self.failure.take().map_or(Ok(()), Err) } else { Ok(()) }
     }
 
@@ -330,7 +342,7 @@ impl<'a> Context<'a> {
             self.flush_main();
         }
         self.flush_side();
-        self.outcome()
+        self.take_failure()
     }
 
     #[inline(never)]

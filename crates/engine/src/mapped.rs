@@ -36,6 +36,7 @@ pub(crate) struct Parts<'a> {
     /// Writes emitted records when there is no shuffle.
     pub write_unshuffled: WriteBlock<'a>,
     pub combine: Option<Box<dyn Combine + 'a>>,
+    pub is_folded: bool,
     /// Whether values must keep their input order.
     pub ordered: bool,
     pub default_partitioner: Partitioner<'a>,
@@ -54,7 +55,7 @@ fn each_record<'a, K: Key, V: Value>(
         for span in spans(block) {
             write(K::decode(span.key(block), &mut scratch)?, V::decode(span.value(block))?, out);
         }
-        out.outcome()
+        out.take_failure()
     })
 }
 
@@ -72,6 +73,7 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
             inputs: Box::new(inputs),
             write_unshuffled: each_record::<K, V>(write_text::<K, V>),
             combine: None,
+            is_folded: false,
             ordered: V::WIDTH != Some(0),
             default_partitioner: partitioner(|key, scratch, partitions| {
                 Ok(partition_of_hash(K::hash(&K::decode(key, scratch)?, key), partitions))
@@ -90,7 +92,7 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
     /// Folds encoded values into accumulators that are encoded as `Acc`.
     pub fn fold_raw<F: RawFold + 'a, Acc: Value>(mut self, fold: F) -> Mapped<'a, K, Acc> {
         self.set_combine(Box::new(ByFold(fold)));
-        self.parts.ordered = !F::COMMUTATIVE;
+        (self.parts.is_folded, self.parts.ordered) = (true, !F::COMMUTATIVE);
         Mapped { parts: self.parts, types: PhantomData }
     }
 
@@ -113,7 +115,7 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
     /// Lets values with equal keys reach the reducer in any order, which saves a little work.
     pub fn values_in_any_order(mut self) -> Self {
         // A fold has already said what it needs.
-        self.parts.ordered &= self.parts.combine.is_some();
+        self.parts.ordered &= self.parts.is_folded;
         self
     }
 
@@ -180,10 +182,12 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
     /// Writes each key and value to `output`, with or without a shuffle.
     pub fn write_as<F: OutputFormat<Key = K, Value = V>>(mut self, output: &Named<F>) -> Ready<'a> {
         let (unshuffled, shuffled) = (output.clone(), output.clone());
-        if self.parts.combine.is_none() {
-            self.parts.write_unshuffled =
-                each_record::<K, V>(move |key, value, out| out.write_to(&unshuffled, key, value));
-        }
+        self.parts.write_unshuffled = match self.parts.is_folded {
+            true => Box::new(|_, _| {
+                Err(Error::Usage("this output takes a fold's results, so the job needs a reducer".into()))
+            }),
+            false => each_record::<K, V>(move |key, value, out| out.write_to(&unshuffled, key, value)),
+        };
         self.reduce_each(move |key, value, out| out.write_to(&shuffled, key, value))
     }
 

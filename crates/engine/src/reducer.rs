@@ -229,7 +229,7 @@ impl<'a> Groups<'a> {
             self.group.clear();
             self.group.extend(span.key(block));
             begun = true;
-            out.outcome()?;
+            out.take_failure()?;
         }
         Ok(())
     }
@@ -269,7 +269,7 @@ impl<'a> Groups<'a> {
             };
             out.summary.reduce_input_groups += 1;
             let outcome = reducer.reduce(key, &mut values, out);
-            out.outcome()?;
+            out.take_failure()?;
             outcome?;
             while values.advance()?.is_some() {}
         }
@@ -393,7 +393,7 @@ fn guarded<K: Key>(
         Some(hook) => format!("in the {hook} of reducer {partition}"),
         None => format!("reducing key {}", key_text::<K>(groups.current_key().get(groups.keys.prefix_len..))),
     };
-    source.failure.map_or(Ok(()), Err).and(out.outcome())?;
+    source.failure.map_or(Ok(()), Err).and(out.take_failure())?;
     outcome
         .map_err(|payload| panic_error(payload, during()))?
         .map_err(|cause| Error::from_task(cause, during))

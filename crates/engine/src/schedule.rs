@@ -52,6 +52,14 @@ pub(crate) struct Shared<'a> {
     pub part_names: PartNames,
 }
 
+impl Shared<'_> {
+    /// Whether even tasks with files of their own write one after another. Compressed files must,
+    /// or they would push each other out of memory, and their members would end by chance.
+    fn writes_in_turns(&self) -> bool {
+        !self.output.is_directory() || self.main_kind.codec.is_some()
+    }
+}
+
 /// How records get from mappers to reducers.
 pub(crate) struct Shuffle<'a> {
     pub keys: Keys<'a>,
@@ -74,6 +82,7 @@ pub(crate) fn run(parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary> {
         partitioner,
         grouping,
         mistake,
+        ..
     } = parts;
     mistake.map_or(Ok(()), Err)?;
     let settings = job.settings()?;

@@ -4,6 +4,7 @@
 //! .NAME.spillfold/      locked by its job, so a second job is refused and a dead job's is known
 //!     new               the file or directory being written
 //!     old               the earlier result, between the two steps of a replacement without exchange
+//!     waste             that result while it is removed, so that no part of it is ever put back
 //! ```
 
 use std::ffi::OsString;
@@ -102,7 +103,11 @@ impl Staging {
         if status_if_any(storage, &old)?.or(status_if_any(storage, &self.path())?).is_some() {
             self.sync_parent()?;
         }
-        storage.remove(&old)?;
+        if status_if_any(storage, &old)?.is_some() {
+            storage.rename(&old, &self.dir.join("waste"), Rename::Replace)?;
+            storage.sync(&self.dir)?;
+        }
+        storage.remove(&self.dir.join("waste"))?;
         storage.remove(&self.path())
     }
 

@@ -13,8 +13,8 @@ const RANGES_PER_THREAD: u64 = 8;
 pub struct Cuts<'a>(Vec<&'a [u8]>);
 
 impl<'a> Cuts<'a> {
-    /// Cuts `runs` for `threads`.
-    pub fn new(runs: &'a [Run], threads: usize) -> Self {
+    /// Cuts `runs` for `threads`. No key can be below `least`, so no range ends there.
+    pub fn new(runs: &'a [Run], threads: usize, least: &[u8]) -> Self {
         let stretch = |run: &Run| run.bytes / run.marks.count() as u64;
         let (total, waste) =
             runs.iter().fold((0, 0), |sums, run| (sums.0 + run.bytes, sums.1 + stretch(run)));
@@ -32,7 +32,7 @@ impl<'a> Cuts<'a> {
         let (mut cuts, mut gathered) = (Vec::new(), 0);
         for mark in marks {
             let cut = key(mark);
-            if gathered >= size && cut > cuts.last().copied().unwrap_or_default() {
+            if gathered >= size && cut > cuts.last().copied().unwrap_or(least) {
                 cuts.push(cut);
                 gathered = 0;
             }

@@ -68,7 +68,7 @@ impl Listing {
         for Source(origin) in sources {
             match origin {
                 Origin::Path(path) => lister.add_argument(path)?,
-                Origin::Stream(stream) => lister.listing.push_stream(stream.clone()),
+                Origin::Stream(stream) => lister.listing.push_stream(stream.clone())?,
             }
         }
         lister.listing.entries.shrink_to_fit();
@@ -123,10 +123,18 @@ impl Listing {
         self.entries.capacity() * size_of::<Entry>() + self.names.capacity() + directories
     }
 
-    fn push_stream(&mut self, stream: Arc<Stream>) {
+    fn push_stream(&mut self, stream: Arc<Stream>) -> Result<()> {
+        // Two readers of one pipe would each get parts of its records.
+        if self.streams.iter().any(|other| other.is(&stream)) {
+            return Err(Error::Usage(format!(
+                "{} can be read only once; name it once",
+                stream.name.display()
+            )));
+        }
         let (version, name_end) = (self.streams.len() as u64, self.names.len() as u32);
         self.entries.push(Entry { len: 0, version, name_end, directory: STREAM });
         self.streams.push(stream);
+        Ok(())
     }
 
     fn push_file(&mut self, path: &Path, Status { len, version, .. }: Status) {
@@ -210,7 +218,7 @@ impl Lister<'_> {
             Kind::File => self.listing.push_file(path, status),
             Kind::Stream => {
                 let reader = self.storage.open_stream(path).map_err(Error::io("read", path))?;
-                self.listing.push_stream(Stream::new(path.into(), reader));
+                self.listing.push_stream(Stream::new(path.into(), Some(status.version), reader))?;
             }
             Kind::Directory => self.for_each_name(path, |lister, name| {
                 if is_hidden(name) {

@@ -18,12 +18,13 @@ pub(crate) enum Origin {
 impl Source {
     /// Standard input.
     pub fn stdin() -> Self {
-        Self::reader("standard input", spillfold_storage::standard_input())
+        let (reader, identity) = spillfold_storage::standard_input();
+        Self(Origin::Stream(Stream::new("standard input".into(), Some(identity), reader)))
     }
 
     /// Any reader. `name` stands in messages, and its extension can call for decompression.
     pub fn reader(name: impl Into<PathBuf>, reader: impl Read + Send + 'static) -> Self {
-        Self(Origin::Stream(Stream::new(name.into(), Box::new(reader))))
+        Self(Origin::Stream(Stream::new(name.into(), None, Box::new(reader))))
     }
 
     /// What an argument of a program names: standard input for `-`, and otherwise a path.
@@ -41,6 +42,8 @@ impl<P: AsRef<Path>> From<P> for Source {
 /// A reader whose start can be looked at before the job reads it for good.
 pub(crate) struct Stream {
     pub name: PathBuf,
+    /// The same for every name of one pipe.
+    identity: Option<u64>,
     state: Mutex<State>,
 }
 
@@ -54,11 +57,16 @@ struct State {
 }
 
 impl Stream {
-    pub fn new(name: PathBuf, rest: Box<dyn Read + Send>) -> Arc<Self> {
+    pub fn new(name: PathBuf, identity: Option<u64>, rest: Box<dyn Read + Send>) -> Arc<Self> {
         Arc::new(Self {
             name,
+            identity,
             state: Mutex::new(State { kept: Vec::new(), rest, complete: false, spent: false }),
         })
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || self.identity.is_some() && self.identity == other.identity
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

@@ -68,7 +68,7 @@ pub struct Status {
     pub kind: Kind,
     /// The length of a file.
     pub len: u64,
-    /// Changes whenever the file is written or replaced.
+    /// Changes whenever a file is written or replaced. For a stream it only says which one it is.
     pub version: u64,
 }
 

@@ -31,11 +31,11 @@ pub fn open_file_limit() -> usize {
     getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
 }
 
-/// Standard input, read as [`Storage::open_stream`] reads.
-pub fn standard_input() -> Box<dyn Read + Send> {
+/// Standard input, read as [`Storage::open_stream`] reads, and its [version](Status::version).
+pub fn standard_input() -> (Box<dyn Read + Send>, u64) {
     // With the usual 64 KiB, the two ends of a pipe spend their time waking each other.
     let _ = rustix::pipe::fcntl_setpipe_size(io::stdin(), 1 << 20);
-    Box::new(Impatient(io::stdin()))
+    (Box::new(Impatient(io::stdin())), rustix::fs::fstat(io::stdin()).map_or(0, |status| status.st_ino))
 }
 
 /// Gives up each wait after a moment, so that a job on a silent pipe can still be stopped.
@@ -59,7 +59,15 @@ fn status_of(metadata: Metadata) -> Status {
     };
     let modified =
         (metadata.mtime() as u64).wrapping_mul(1_000_000_000).wrapping_add(metadata.mtime_nsec() as u64);
-    Status { kind, len: metadata.len(), version: modified ^ metadata.ino().rotate_left(32) }
+    Status {
+        kind,
+        len: metadata.len(),
+        version: if kind == Kind::Stream {
+            metadata.ino()
+        } else {
+            modified ^ metadata.ino().rotate_left(32)
+        },
+    }
 }
 
 impl Storage for Local {

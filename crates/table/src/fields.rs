@@ -1,7 +1,10 @@
 //! Picking columns out of JSON objects.
 
+use std::collections::HashSet;
 use std::ops::Range;
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
+use foldhash::fast::RandomState;
 use spillfold_error::quoted;
 use spillfold_record::block::load;
 
@@ -61,6 +64,7 @@ impl Fields {
         habit.misses += 1;
         let (mut stranger, mut likely, mut steps, mut done) = (None, 0, Vec::new(), 0);
         Scanner::new(line).line(|scanner, name| {
+            habit.names.iter().for_each(|names| names.note(name));
             let field = self.find(name, &mut likely);
             if exact && field.is_none_or(|field| self.0[field].column.is_none()) {
                 stranger.get_or_insert_with(|| quoted(name));
@@ -137,6 +141,46 @@ pub(crate) struct Habit {
     /// What follows the last value, once there is a habit.
     end: Option<Vec<u8>>,
     misses: usize,
+    /// Where to note the names of lines that have new ones.
+    names: Option<Arc<FieldNames>>,
+}
+
+impl Habit {
+    pub fn new(names: Option<Arc<FieldNames>>) -> Self {
+        Self { names, ..Self::default() }
+    }
+}
+
+/// The names that the objects of an input have, gathered while it is read and asked about afterwards.
+#[derive(Debug, Default)]
+pub(crate) struct FieldNames {
+    /// With their memory. Names can be data, so they are gathered only up to a limit.
+    gathered: RwLock<(Names, usize)>,
+    complete: OnceLock<(Names, usize)>,
+}
+
+type Names = HashSet<Vec<u8>, RandomState>;
+
+impl FieldNames {
+    const MOST_MEMORY: usize = 128 << 10;
+
+    pub fn note(&self, name: &[u8]) {
+        let is_new = |(names, memory): &(Names, usize)| *memory <= Self::MOST_MEMORY && !names.contains(name);
+        if self.gathered.read().is_ok_and(|gathered| is_new(&gathered))
+            && let Ok(mut gathered) = self.gathered.write()
+            && is_new(&gathered)
+        {
+            gathered.1 += name.len() + 64;
+            gathered.0.insert(name.into());
+        }
+    }
+
+    /// Whether any object has `name`, or `None` if there were too many names to keep.
+    pub fn contains(&self, name: &[u8]) -> Option<bool> {
+        let take = || std::mem::take(&mut *self.gathered.write().unwrap_or_else(PoisonError::into_inner));
+        let (names, memory) = self.complete.get_or_init(take);
+        (*memory <= Self::MOST_MEMORY).then(|| names.contains(name))
+    }
 }
 
 /// What comes before one value: a brace or a comma, the name and the colon.

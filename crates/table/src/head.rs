@@ -40,6 +40,13 @@ pub(crate) fn read(
     format: Format,
     head: Head<'_>,
 ) -> TaskResult<Option<(Layout, usize)>> {
+    if let [0x1f, 0x8b, 8, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] | [0xfd, b'7', b'z', b'X', b'Z', 0, ..] =
+        head.bytes
+    {
+        return Err(
+            "it is compressed; decompress it first, or give it a name that ends in .gz, .zst or .xz".into()
+        );
+    }
     let mut start = if head.bytes.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
     let lines = if format.is_delimited() { Lines::default() } else { Lines::KEEPING_LONE_CR };
     let after_line = |start: usize| {
@@ -219,6 +226,13 @@ fn read_delimited(
         Err(Error::BadRecord { place, cause }.into())
     };
 
+    // Commas that are decimal marks split rows unevenly, or else beside another delimiter.
+    if options.decimal_comma
+        && samples.len() > 1
+        && (!samples[0].is_regular() || samples[1..].iter().any(Sample::is_regular))
+    {
+        samples.retain(|sample| sample.dialect.delimiter != b',');
+    }
     let regular: Vec<char> = samples
         .iter()
         .filter(|sample| sample.is_regular())

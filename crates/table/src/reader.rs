@@ -8,7 +8,7 @@ use spillfold_error::{Error, Result, TaskResult, quoted};
 use spillfold_split::{Chunk, Cutting, Head, InputFormat, Lines, Sink, Transcoder, cells};
 
 use crate::delimited::{Dialect, MOST_COLUMNS, Quoting, Scanned};
-use crate::fields::{Fields, Habit};
+use crate::fields::{FieldNames, Fields, Habit};
 use crate::grid::{Copies, Gatherer, Receiver, RowByRow};
 use crate::row::{Origin, Shape};
 use crate::{Format, Layout, ReadOptions, Row, columns, head, json};
@@ -25,6 +25,8 @@ pub struct Table {
     fields: Fields,
     /// How many of the columns are only paths into others.
     pub(crate) paths: usize,
+    /// Where to note the names of JSON fields, if they are wanted.
+    pub(crate) field_names: Option<Arc<FieldNames>>,
     /// Whether any JSON object has been read, and then whether any has had each column.
     seen: Arc<[AtomicBool]>,
 }
@@ -42,6 +44,7 @@ impl Table {
             exact: false,
             fields,
             paths: 0,
+            field_names: None,
             seen: [false.into()].into(),
         }
     }
@@ -219,7 +222,7 @@ impl Table {
     fn read_json(&self, source: &Origin<'_>, grids: &mut Gatherer<'_>) -> Result<()> {
         let (bytes, mut tokens, mut copy) =
             (source.chunk.bytes, vec![0..0; self.seen.len() - 1], Copies::new());
-        let mut habit = Habit::default();
+        let mut habit = Habit::new(self.field_names.clone());
         Lines::KEEPING_LONE_CR.for_each(bytes, |place| {
             let raw = &bytes[place.clone()];
             if raw.trim_ascii_start().is_empty() {

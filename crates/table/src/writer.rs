@@ -1,5 +1,6 @@
 //! Writing rows. A row is written without its line end.
 
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use spillfold_error::{BadRecord, quoted};
@@ -22,9 +23,16 @@ pub(crate) enum Writer {
 impl Writer {
     /// Writes objects with these names.
     pub fn json(names: &[Vec<u8>]) -> Result<Self, BadRecord> {
+        // A parser would keep only one of two members with the same name.
+        let (mut taken, mut repeats) = (names.iter().cloned().collect::<HashSet<_>>(), HashMap::new());
         let before = |(column, name): (usize, &Vec<u8>)| {
+            let (mut name, repeat) =
+                (name.clone(), repeats.entry(name.clone()).and_modify(|n| *n += 1).or_insert(1));
+            while *repeat > 1 && !taken.insert(name.clone()) {
+                name.extend(format!("_{repeat}").bytes());
+            }
             let mut out = Bytes::from(&[if column == 0 { b'{' } else { b',' }][..]);
-            json_name(name, &mut out).map(|()| out.to_vec())
+            json_name(&name, &mut out).map(|()| out.to_vec())
         };
         names.iter().enumerate().map(before).collect::<Result<_, _>>().map(Self::Json)
     }
@@ -142,10 +150,17 @@ impl Writer {
 }
 
 impl Dialect {
-    /// Whether `text` must be quoted. Where there are no quotes, only a line break cannot be written.
+    /// Whether `text` must be quoted. Where there are no quotes, it then cannot be written.
     #[inline(always)]
     pub fn is_special(self, text: &[u8]) -> bool {
-        simd::contains_any(text, if self.quotes { [self.delimiter, b'"', b'\n', b'\r'] } else { [b'\n'; 4] })
+        simd::contains_any(
+            text,
+            if self.quotes {
+                [self.delimiter, b'"', b'\n', b'\r']
+            } else {
+                [self.delimiter, b'\n', b'\n', b'\n']
+            },
+        )
     }
 
     #[inline(always)]
@@ -165,7 +180,7 @@ impl Dialect {
         out.push(b'"');
         let refusal = || {
             BadRecord(format!(
-                "{} has a line break, which lines cannot hold; write it with --to csv",
+                "{} has a line break or the delimiter, which a cell without quotes cannot hold; write it with --to csv",
                 quoted(text)
             ))
         };

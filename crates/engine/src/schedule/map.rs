@@ -81,7 +81,7 @@ pub(super) fn run(
     let (limits, any_failure, job_failure) = (settings.limits(share.decoder), watch(u64::MAX), watch(1));
     let reading = Reading { storage: job.storage, limits, watch: &any_failure };
     let bounded_reading = Reading { watch: &job_failure, ..reading };
-    let in_turns = unshuffled.is_some() && !job.output.is_directory();
+    let in_turns = unshuffled.is_some() && job.writes_in_turns();
     let sequencer = Sequencer::new(job.output, job.spills.clone(), 2 * share.threads, share.buffer / 2);
     let sequencer = in_turns.then_some(&sequencer);
     let dealer = Dealer::new(&plan);
@@ -224,7 +224,7 @@ fn call_hook<'a, K, V>(
     hook: impl FnOnce(&mut Emitter<'a, K, V>) -> TaskResult,
 ) -> Result<()> {
     let outcome = catch_unwind(AssertUnwindSafe(|| hook(out)));
-    out.outcome()?;
+    out.take_failure()?;
     out.end_large_records();
     let path = out.split.as_ref().map(|split| split.path.as_path()).unwrap_or("the input".as_ref());
     let during = || format!("in the {name} of the mapper for {}", path.display());

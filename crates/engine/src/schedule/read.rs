@@ -194,7 +194,7 @@ impl Places<'_> {
         record: Range<usize>,
         context: &mut Context<'_>,
     ) -> Result<()> {
-        context.outcome().map_err(|error| match error {
+        context.take_failure().map_err(|error| match error {
             Error::RecordTooLarge { place: None, size, limit, hint } => {
                 Error::RecordTooLarge { place: Some(self.current()), size, limit, hint }
             }

@@ -26,7 +26,7 @@ pub(super) fn run(
 ) -> Result<Summary> {
     job.monitor.begin(Phase::Reduce, Some(runs.iter().map(|run| run.bytes).sum()));
     let keys = &shuffle.keys;
-    let fine = Cuts::new(runs, share.threads);
+    let fine = Cuts::new(runs, share.threads, &keys.start_of(0));
     // A reducer with state needs its partition whole. Many small partitions are best dealt that way too.
     let lots = (keys.partitions as usize).min(share.threads * LOTS_PER_THREAD);
     let by_partition = !reduce.has_independent_keys() || lots > fine.count();
@@ -38,7 +38,7 @@ pub(super) fn run(
     let workers = share.threads.min(cuts.count());
     let helpers = if by_partition { share.threads / workers - 1 } else { 0 };
     let sequencer = Sequencer::new(job.output, job.spills.clone(), 2 * workers, share.spool);
-    let in_turns = !by_partition || !job.output.is_directory();
+    let in_turns = !by_partition || job.writes_in_turns();
     let next = AtomicUsize::new(0);
     let open = |range| merge::open(job, shuffle, runs, range, true, true);
 

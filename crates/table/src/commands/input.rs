@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use spillfold_engine::{Input, Job};
 use spillfold_error::{BadRecord, Error, Result, quoted};
-use spillfold_split::{Listing, Opened, Source};
+use spillfold_split::{Listing, Opened};
 
 use super::{Options, rejects};
 use crate::decimal::Decimal;
@@ -30,24 +30,23 @@ pub(super) fn usage(BadRecord(cause): BadRecord) -> Error {
     Error::Usage(cause)
 }
 
+/// The format that the options name, or else the first that a file's name does.
+pub(super) fn format_of(listing: &Listing, options: &Options) -> Result<Format> {
+    let named = || listing.files().map(|file| Format::of(&file.path)).find_map(Result::transpose).transpose();
+    let format = options.read.format.map_or_else(named, |format| Ok(Some(format)));
+    Ok(format.map_err(Error::Usage)?.unwrap_or(Format::Lines))
+}
+
 impl<'o> TableInput<'o> {
     /// Opens the job's inputs, and sets the job up to save their rejects.
     pub fn of_job<'a>(mut job: Job<'a>, options: &'o Options) -> Result<(Job<'a>, Self)> {
         let sources = job.take_inputs();
-        let input = Self::open(&job, &sources, options)?;
-        Ok((rejects::attach(job, options, &[&input.listing])?, input))
+        let listing = job.list(&sources)?;
+        let input = Self::open(&job, listing.clone(), format_of(&listing, options)?, options)?;
+        Ok((rejects::attach(job, options, &[&listing])?, input))
     }
 
-    pub fn open(job: &Job<'_>, sources: &[Source], options: &'o Options) -> Result<Self> {
-        let listing = job.list(sources)?;
-        let named =
-            || listing.files().map(|file| Format::of(&file.path)).find_map(Result::transpose).transpose();
-        let format = options
-            .read
-            .format
-            .map_or_else(named, |format| Ok(Some(format)))
-            .map_err(Error::Usage)?
-            .unwrap_or(Format::Lines);
+    pub fn open(job: &Job<'_>, listing: Arc<Listing>, format: Format, options: &'o Options) -> Result<Self> {
         let table = Table::with_options(format, options.read.clone())?;
         let is_unfit = |opened: &Result<Arc<Opened<Layout>>>| {
             opened.as_ref().is_ok_and(|opened| opened.layout.names.is_empty())
@@ -96,7 +95,7 @@ impl<'o> TableInput<'o> {
             .map(|own| Dialect::new(own.delimiter, own.quotes));
         Ok(Writer::Delimited(match self.output_format() {
             Format::JsonLines => return Writer::json(names).map_err(usage),
-            Format::Lines => own.unwrap_or(Dialect::new(b'\t', false)),
+            Format::Lines => own.unwrap_or(Dialect::new(self.options.read.delimiter.unwrap_or(b'\t'), false)),
             format => {
                 let usual = Dialect::new(if format == Format::Csv { b',' } else { b'\t' }, true);
                 own.filter(|_| format == self.format).unwrap_or(usual)

@@ -11,9 +11,9 @@ use spillfold_error::{Error, Result, TaskResult};
 use spillfold_memory::Bytes;
 use spillfold_record::block::load;
 use spillfold_run::Spool;
-use spillfold_split::Source;
+use spillfold_split::{Listing, Source};
 
-use super::input::TableInput;
+use super::input::{TableInput, format_of};
 use super::rows::{Out, end_line};
 use super::{Options, rejects};
 use crate::key::RowKey;
@@ -90,9 +90,22 @@ impl Side<'_> {
 impl Join {
     /// Runs the command on `left` and `right`. The job has no inputs of its own.
     pub fn run(&self, job: Job<'_>, left: Source, right: Source, options: &Options) -> Result<Summary> {
-        let mut left = TableInput::open(&job, &[left], options)?;
+        let (left, right) = (job.list(&[left])?, job.list(&[right])?);
+        // A pipe has no name to go by, so it is taken to be like the other side.
+        let format = |own: &Listing, other| {
+            format_of(
+                if own.files().all(|file| file.is_stream()) && format_of(own, options)? == Format::Lines {
+                    other
+                } else {
+                    own
+                },
+                options,
+            )
+        };
+        let (left_format, right_format) = (format(&left, &right)?, format(&right, &left)?);
+        let mut left = TableInput::open(&job, left, left_format, options)?;
         let options = Options { to: Some(left.output_format()), ..options.clone() };
-        let mut right = TableInput::open(&job, &[right], &options)?;
+        let mut right = TableInput::open(&job, right, right_format, &options)?;
         if self.key.is_empty() && (left.format != Format::Lines || right.format != Format::Lines) {
             return Err(Error::Usage("name the columns to join on with -k".into()));
         }
@@ -114,6 +127,10 @@ impl Join {
         let (job, right_files) =
             right.read(job.holding_already(filter.as_ref().map_or(0, Filter::memory)))?;
         let (job, left_files) = left.read(job)?;
+        let left_files = left_files.wrap_format(|mut table| {
+            table.field_names = Some(layout.left_names.clone());
+            table
+        });
         let emit = |side: &Side<'_>, row: &Row<'_>, out: &mut Out<'_>| {
             self.emit(side, &layout, filter.as_ref(), row, out)
         };

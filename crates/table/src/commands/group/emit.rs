@@ -207,6 +207,11 @@ impl Mapper<Grids> for Partials<'_> {
     const SEES_SPLITS: bool = false;
 
     fn map(&mut self, grid: Grid<'_>, out: &mut Out<'_>) -> TaskResult {
+        if self.plan.key.whole.is_some_and(|whole| whole.by_cell)
+            && grid.rows().any(|row| row.width() > self.plan.key_width)
+        {
+            return Err(BadRecord("the row has more cells than the header, which leaves no column for its count; name the columns with -k".into()).into());
+        }
         self.measure(&grid)?;
         let (plan, partials) = (self.plan, self.fixed.chunks_exact(self.plan.slots.fixed_end));
         if let [part] = plan.key.parts[..]

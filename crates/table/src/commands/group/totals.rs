@@ -210,12 +210,15 @@ impl<'p> Totals<'p> {
             #[inline(always)]
             |index, text| match plan.key_picks.get(index) {
                 Some(Some(pick)) => write_pick(plan, index, &picks[*pick].1, out),
-                // The extra cells of a ragged row are numbered after the result's own columns.
-                _ => plan.writer.text(
-                    if index < plan.key_width { index } else { index + plan.outputs.len() },
-                    text,
-                    out,
-                ),
+                // A whole line stays a line, whatever it holds.
+                _ if plan.key.whole.is_some()
+                    && matches!(plan.writer, Writer::Delimited(dialect) if !dialect.quotes) =>
+                {
+                    plan.writer.begin(index, out);
+                    out.extend(text);
+                    Ok(())
+                }
+                _ => plan.writer.text(index, text, out),
             },
         )
     }

@@ -1,7 +1,7 @@
 //! The columns of a join's result: the left ones, then the right ones without their key.
 
-use std::collections::HashSet;
 use std::ops::Range;
+use std::sync::Arc;
 
 use spillfold_error::{BadRecord, Result};
 use spillfold_memory::Bytes;
@@ -10,8 +10,9 @@ use spillfold_record::block::load;
 use super::JoinKind;
 use crate::commands::input::{TableInput, usage};
 use crate::delimited::Dialect;
+use crate::fields::FieldNames;
 use crate::key::RowKey;
-use crate::writer::{Writer, Written, json_name};
+use crate::writer::{Writer, Written, json_name, json_string};
 use crate::{Format, Row, json};
 
 /// Writes each side's rows for the shuffle, and then puts them together.
@@ -22,6 +23,8 @@ pub(super) struct Layout {
     kind: JoinKind,
     left: Writer,
     right: Right,
+    /// The names that any left row has. A right member with one of them is renamed in every row.
+    pub left_names: Arc<FieldNames>,
 }
 
 enum Right {
@@ -32,15 +35,11 @@ enum Right {
         kept: Vec<Range<usize>>,
         /// For each left column, the right one that fills it when there is no left row.
         stand_ins: Vec<Option<usize>>,
-        /// Whether rows are plain lines, which may have any number of cells.
-        is_loose: bool,
     },
     Members {
         writer: Writer,
-        /// Each key column's name on the right and on the left.
-        key: Vec<(Vec<u8>, Vec<u8>)>,
-        /// The names that the left input is known to have, even in a row that lacks them.
-        taken: HashSet<Vec<u8>>,
+        /// Each key column on the right, its name there, and its name on the left.
+        key: Vec<(usize, Vec<u8>, Vec<u8>)>,
     },
 }
 
@@ -62,15 +61,18 @@ impl Layout {
     ) -> Result<(Self, Vec<u8>)> {
         let pairs =
             left_key.parts.iter().zip(&right_key.parts).map(|(left, right)| (left.column, right.column));
-        let (mut names, left_writer) = (left.own_names().to_vec(), left.writer(left.own_names())?);
+        // An empty file has no delimiter to keep.
+        let model = if left.known_names().is_empty() && left.format == right.format { right } else { left };
+        let (mut names, left_writer) = (left.own_names().to_vec(), model.writer(left.own_names())?);
+        let left_names = Arc::new(FieldNames::default());
+        left.known_names().iter().for_each(|name| left_names.note(name));
         let is_json = left.is_json() && left.output_format() == Format::Lines;
         let (Writer::Delimited(dialect), false) = (&left_writer, is_json) else {
-            let key =
-                pairs.map(|(on_left, on_right)| (right.name_of(on_right), left.name_of(on_left))).collect();
-            let taken = left.known_names().iter().cloned().collect();
-            let right =
-                Right::Members { writer: Writer::json(right.own_names()).map_err(usage)?, key, taken };
-            return Ok((Self { kind, left: left_writer, right }, Vec::new()));
+            let key = pairs
+                .map(|(on_left, on_right)| (on_right, right.name_of(on_right), left.name_of(on_left)))
+                .collect();
+            let right = Right::Members { writer: Writer::json(right.own_names()).map_err(usage)?, key };
+            return Ok((Self { kind, left: left_writer, right, left_names }, Vec::new()));
         };
         let (dialect, width) = (*dialect, right.own_names().len());
         let is_key = |column: usize| {
@@ -94,20 +96,26 @@ impl Layout {
         let stand_ins = (0..left.own_names().len()).map(stand_in).collect();
         let has_header = left.wants_header() || right.wants_header() && left.listing.total_len() == Some(0);
         let header = left_writer.header(if has_header { &names } else { &[] }).map_err(usage)?;
-        let right =
-            Right::Cells { dialect, width, kept, stand_ins, is_loose: left.output_format() == Format::Lines };
-        Ok((Self { kind, left: left_writer, right }, header))
+        let right = Right::Cells { dialect, width, kept, stand_ins };
+        Ok((Self { kind, left: left_writer, right, left_names }, header))
     }
 
     #[inline(always)]
     pub fn left(&self, row: &Row<'_>, out: &mut Bytes) -> Written {
-        if let Right::Cells { stand_ins, is_loose: false, .. } = &self.right
-            && row.own_width() != stand_ins.len()
-            && self.kind.pairs()
-        {
-            return Err(misfit(row, stand_ins.len()));
+        self.left.row(row, out)?;
+        match &self.right {
+            Right::Cells { dialect, stand_ins, .. }
+                if row.own_width() != stand_ins.len() && self.kind.pairs() =>
+            {
+                let missing = stand_ins
+                    .len()
+                    .checked_sub(row.own_width())
+                    .ok_or_else(|| misfit(row, stand_ins.len()))?;
+                (0..missing).for_each(|_| out.push(dialect.delimiter));
+            }
+            _ => {}
         }
-        self.left.row(row, out)
+        Ok(())
     }
 
     #[inline(always)]
@@ -140,7 +148,7 @@ impl Layout {
     pub fn pair(&self, left: &[u8], right: &[u8], out: &mut Bytes) -> Written {
         let right = self.parts(right).0;
         if let Right::Members { .. } = self.right {
-            return merge_objects(left, right, out);
+            return merge_objects(left, right, &self.left_names, out);
         }
         out.extend(left);
         out.extend(right);
@@ -177,10 +185,8 @@ impl Right {
             out.push(dialect.delimiter);
             dialect.cells(row, columns.clone(), out)?;
         }
+        // Extra cells on the right push nothing out of its column.
         if row.own_width() > *width {
-            if !is_loose {
-                return Err(misfit(row, *width));
-            }
             out.push(dialect.delimiter);
             dialect.cells(row, *width..row.own_width(), out)?;
         }
@@ -195,22 +201,27 @@ impl Right {
 
     /// An object with the row's key members under their left names, or with all its others.
     fn members(&self, row: &Row<'_>, of_key: bool, out: &mut Bytes) -> Written {
-        let Self::Members { writer, key, taken } = self else {
-            unreachable!("cells are written by the callers")
-        };
-        let (mut object, mut members) = (Bytes::new(), Members::new(out));
-        if !row.is_json() {
-            writer.row(row, &mut object)?;
-        }
-        let object = if row.is_json() { row.raw() } else { &object };
-        for_each_member(object, |name, value| match key.iter().find(|(on_right, _)| on_right == name) {
-            Some((_, on_left)) if of_key => members.push(on_left, value),
-            None if !of_key && taken.contains(name) => {
-                members.push(&unclashed(name.into(), |name| taken.contains(name) || has(object, name)), value)
+        let Self::Members { writer, key } = self else { unreachable!("cells are written by the callers") };
+        let (mut written, mut members) = (Bytes::new(), Members::new(out));
+        if of_key {
+            for (column, _, on_left) in key {
+                written.clear();
+                if row.is_json() {
+                    written.extend(row.token(*column))
+                } else {
+                    json_string(row.cell(*column), &mut written)?
+                }
+                members.push(on_left, &written)?;
             }
-            None if !of_key => members.push(name, value),
-            _ => Ok(()),
-        })?;
+        } else {
+            if !row.is_json() {
+                writer.row(row, &mut written)?;
+            }
+            let is_key = |name: &[u8]| key.iter().any(|(_, on_right, _)| on_right == name);
+            for_each_member(if row.is_json() { row.raw() } else { &written }, |name, value| {
+                if is_key(name) { Ok(()) } else { members.push(name, value) }
+            })?;
+        }
         members.end();
         Ok(())
     }
@@ -249,21 +260,19 @@ impl<'a> Members<'a> {
 
 fn has(object: &[u8], name: &[u8]) -> bool {
     let mut found = false;
-    // A name that is nowhere in the text, escaped or not, needs no parsing to rule out.
-    if memchr::memmem::find(object, name).is_some() || memchr::memchr(b'\\', object).is_some() {
-        let _ = json::members(object, |other, _| found |= other == name);
-    }
+    let _ = json::members(object, |other, _| found |= other == name);
     found
 }
 
 /// The left object unchanged, with the members of the right one added.
-fn merge_objects(left: &[u8], right: &[u8], out: &mut Bytes) -> Written {
+fn merge_objects(left: &[u8], right: &[u8], left_names: &FieldNames, out: &mut Bytes) -> Written {
     let open = left.trim_ascii_end().strip_suffix(b"}").unwrap_or(left).trim_ascii_end();
     out.extend(open);
     let mut members = Members { out, is_empty: open.ends_with(b"{") };
-    for_each_member(right, |own, value| match has(left, own) {
+    let is_taken = |name: &[u8]| left_names.contains(name).unwrap_or_else(|| has(left, name));
+    for_each_member(right, |own, value| match is_taken(own) {
         false => members.push(own, value),
-        true => members.push(&unclashed(own.into(), |name| has(left, name) || has(right, name)), value),
+        true => members.push(&unclashed(own.into(), |name| is_taken(name) || has(right, name)), value),
     })?;
     members.end();
     Ok(())
