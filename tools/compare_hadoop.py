@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Runs the same jobs on real Hadoop and on spillfold, and compares files, counters and exit statuses.
 
-It also runs jobs of the mrjob package through `spillfold streaming`. `.ci/hadoop` fetches what it needs.
+It also runs jobs of the mrjob package through `spillfold streaming`, and checks the ported examples against
+models. `.ci/hadoop` fetches what it needs.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+from hadoop.example_models import MODELS
 from hadoop.streaming_cases import CASES, Case, write_inputs
 
 HELPERS = Path(__file__).resolve().parent / "hadoop"
@@ -144,6 +146,17 @@ class Bench:
             parts = (sorted(here.glob(f"{side}-{name}/part-*")) for side in ("their", "our"))
             require_same(name, *(b"".join(map(Path.read_bytes, own)) for own in parts))
 
+    def example(self, name: str) -> None:
+        """An example gives what its model does, with splits and spills forced."""
+        here, model = Path(tempfile.mkdtemp(dir=self.root)), MODELS[name]
+        for directory, files in [(here, model.inputs), (here / "expected", {**model.outputs, "_SUCCESS": []})]:
+            directory.mkdir(exist_ok=True)
+            for file, lines in files.items():
+                (directory / file).write_text("".join(line + "\n" for line in lines))
+        small = ["-Dspillfold.split.size=100", "-Dspillfold.buffer.size=500"]
+        run([str(self.build / "examples" / name), *small, *model.inputs, "out"], here)
+        require_same_files(here / "expected", here / "out")
+
     def mrjob(self, job: str) -> None:
         """mrjob's own Hadoop runner drives spillfold, through a `hadoop` that has only `jar` replaced."""
         here, spec = self.fresh_dir(), find_spec(f"mrjob.examples.{job}")
@@ -190,6 +203,7 @@ def main() -> int:
         bench.prepare()
         checks: dict[str, Callable[[], None]] = {
             "TeraSort": bench.terasort,
+            **{f"example {name}": partial(bench.example, name) for name in MODELS},
             **{f"mrjob {job}": partial(bench.mrjob, job) for job in ["mr_word_freq_count", "mr_next_word_stats"]},
             **{case.name: partial(bench.streaming, case) for case in CASES},
         }
