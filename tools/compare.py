@@ -112,7 +112,8 @@ def run_chdb(task: Task) -> None:
         settings += [f"max_bytes_before_external_{step}={task.mebibytes << 19}"]
         settings += [f"max_bytes_ratio_before_external_{step}=0"]
     query = f"with {', '.join(map(table, task.files))} " + task.sql("arrayJoin(splitByChar(' ', line))")
-    chdb.query(f"insert into function file('{task.output}', TSVRaw) {query} settings {', '.join(settings)}")
+    statement = f"insert into function file('{task.output}', TSVRaw) {query} settings {', '.join(settings)}"
+    chdb.query(statement)  # type: ignore[no-untyped-call, unused-ignore]
 
 
 def run_datafusion(task: Task) -> None:

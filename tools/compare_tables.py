@@ -119,6 +119,7 @@ def reader(path: Path, as_text: bool = False) -> str:
 def digest(path: Path, columns: str) -> object:
     """The count and checksum of a result. DuckDB respells times and rounds sums, so cells count by value."""
     rows = duckdb.sql(f"select {columns} from {reader(path, as_text=True)}")
+    assert rows is not None
     texts = [f"nullif(\"{name}\"::varchar, 'NA')" for name in sorted(rows.columns)]
     cells = [
         f"coalesce(printf('%.9g', try_cast({text} as double)), epoch(try_cast({text} as timestamptz))::varchar, {text})"

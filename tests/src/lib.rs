@@ -37,6 +37,15 @@ pub struct Coverage {
 }
 
 impl Coverage {
+    /// The first rounds of a series, which must have large inputs.
+    pub const FORCED_ROUNDS: usize = 3;
+
+    /// Gives each of the first rounds one way of merging, so that none is left to chance.
+    pub fn force(job: Job<'_>, round: usize) -> Job<'_> {
+        let Some((buffer, fan_in)) = [(1 << 30, 1000), (200, 1000), (200, 2)].get(round) else { return job };
+        job.set(key::BUFFER_SIZE, buffer).set(key::FAN_IN, fan_in).set(key::THREADS, 2)
+    }
+
     /// Notes what one job did.
     pub fn note(&mut self, summary: &Summary) {
         self.in_memory |= summary.spill_runs == 0 && summary.records_in > 0;

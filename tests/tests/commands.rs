@@ -114,13 +114,15 @@ fn check(
     for round in 0..30 {
         let (count, from, to) =
             (rng.choice([1, 40, 2500]).unwrap(), rng.choice(FORMATS).unwrap(), *rng.choice(outputs).unwrap());
-        let rows = rows(&mut rng, count);
+        let rows = rows(&mut rng, if round < Coverage::FORCED_ROUNDS { 300 } else { count });
         let disk = Disk::with(
             rows.chunks(1000)
                 .enumerate()
                 .map(|(part, rows)| (format!("in/{part}.{}", from.extension()), save(rows, from))),
         );
-        let job = strained_job(&disk, &mut rng).input("in").output(Destination::file("out"));
+        let job = Coverage::force(strained_job(&disk, &mut rng), round)
+            .input("in")
+            .output(Destination::file("out"));
         coverage.note(&run(job, &Options { to: Some(to), ..Options::default() }).unwrap());
         let (found, expected) = (load(&disk.text("out"), to, columns), model(rows));
         let differing = found.iter().zip(&expected).find(|(a, b)| a != b);

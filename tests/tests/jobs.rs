@@ -17,9 +17,10 @@ use spillfold_tests::{Coverage, Disk, job, strained_job};
 type Pairs = Vec<(String, u32)>;
 
 /// Lines of `key,number` in a few files. Keys are short and long, share long starts, and repeat.
-fn pairs(rng: &mut Rng) -> (Pairs, Vec<String>) {
+fn pairs(rng: &mut Rng, round: usize) -> (Pairs, Vec<String>) {
     let stems = ["", "k", "a-shared-start-", &"x".repeat(40), &"y".repeat(300)].map(String::from);
     let (variety, count) = (rng.choice([1, 4, 7]).unwrap(), rng.choice([0, 30, 3000, 6000]).unwrap());
+    let count = if round < Coverage::FORCED_ROUNDS { 600 } else { count };
     let key = |rng: &mut Rng| {
         let tail: String =
             (0..rng.usize(..=variety)).map(|_| rng.choice(['\0', '\x01', 'a', 'é']).unwrap()).collect();
@@ -53,9 +54,9 @@ fn grouped(pairs: &Pairs) -> BTreeMap<&str, Vec<u32>> {
 fn check(seed: u64, model: impl Fn(&str, Vec<u32>) -> String, run: impl Fn(Job) -> Result<Summary>) {
     let (mut rng, mut coverage) = (Rng::with_seed(seed), Coverage::default());
     for round in 0..40 {
-        let (pairs, files) = pairs(&mut rng);
+        let (pairs, files) = pairs(&mut rng, round);
         let disk = Disk::with(files.iter().enumerate().map(|(index, text)| (format!("in/{index}"), text)));
-        let job = strained_job(&disk, &mut rng).output("out");
+        let job = Coverage::force(strained_job(&disk, &mut rng), round).output("out");
         // Streams are shared among workers chunk by chunk, in no fixed order.
         let as_stream = |job: Job<'static>, text: &String| {
             job.input(Source::reader("pipe", std::io::Cursor::new(text.clone())))
@@ -224,7 +225,7 @@ fn partitions_follow_hadoops_hash_and_each_has_one_reducer() {
     };
     let mut rng = Rng::with_seed(9);
     for round in 0..40 {
-        let ((pairs, files), reducers) = (pairs(&mut rng), rng.choice([1, 2, 5, 300]).unwrap());
+        let ((pairs, files), reducers) = (pairs(&mut rng, round), rng.choice([1, 2, 5, 300]).unwrap());
         let disk = Disk::with([("in", files.concat())]);
         strained_job(&disk, &mut rng)
             .input("in")

@@ -217,7 +217,7 @@ macro_rules! string_key {
 
             #[inline]
             fn decode_part<'a>(reader: &mut KeyReader<'a>) -> Result<&'a $view> {
-                $from_bytes(reader.bytes()?)
+                reader.bytes().and_then($from_bytes)
             }
 
             #[inline(always)]

@@ -178,7 +178,7 @@ fn misfit(row: &Row<'_>, width: usize) -> BadRecord {
 impl Right {
     #[inline(always)]
     fn part_of_pair(&self, row: &Row<'_>, out: &mut Bytes) -> Written {
-        let Self::Cells { dialect, width, kept, is_loose, .. } = self else {
+        let Self::Cells { dialect, width, kept, .. } = self else {
             return self.members(row, false, out);
         };
         for columns in kept {
