@@ -9,6 +9,7 @@
 //! they were appended: sorting moves only entries, and folding rewrites an accumulator in place.
 
 mod fold;
+mod in_place;
 mod index;
 mod radix;
 mod sort;

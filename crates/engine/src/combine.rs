@@ -9,7 +9,7 @@ use spillfold_record::block::{Draft, Span, same_key};
 use spillfold_record::{Blocks, Key, ToValue, Value};
 
 use crate::Values;
-use crate::reducer::Groups;
+use crate::groups::Groups;
 use crate::schedule::Shuffle;
 
 pub(crate) type AnyBlocks<'a> = Box<dyn Blocks + 'a>;

@@ -1,12 +1,12 @@
 //! Where a mapper puts its records.
 
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 
 use spillfold_buffer::Batch;
 use spillfold_error::{Error, Result};
 use spillfold_memory::Bytes;
-use spillfold_record::block::{Draft, push_short};
+use spillfold_record::block::{Draft, push_column, push_short};
 use spillfold_record::tag::Tag;
 use spillfold_record::{ToKey, ToValue};
 
@@ -15,6 +15,9 @@ use crate::schedule::{Collector, Shuffle};
 
 /// Records go on to the buffer in batches of this size, which stay in the first-level cache.
 pub(crate) const BATCH_SIZE: usize = 16 << 10;
+
+/// A column is emitted this many records at a time, so that a batch stays near its size.
+const COLUMN_STEP: usize = 128;
 
 /// Takes a mapper's keys of type `K` and values of type `V`. It is also the task's [`Context`].
 pub struct Emitter<'a, K, V> {
@@ -61,6 +64,23 @@ impl Emitter<'_, Vec<u8>, Vec<u8>> {
         value: impl FnOnce(&mut Bytes) -> Result<(), E>,
     ) -> Result<(), E> {
         self.untyped.push(key, value)
+    }
+
+    /// Sends a record for each of `keys`, which are places in `data`. The values lie one after
+    /// another in `values`, each of `size` bytes. This is the quickest way for short ones.
+    pub fn emit_column(&mut self, data: &[u8], mut keys: &[Range<usize>], mut values: &[u8], size: usize) {
+        let is_bare = self.untyped.prefix_len == 0 && self.untyped.tag.len == 0;
+        while let [key, ..] = keys {
+            let (batch, some) = (&mut self.untyped.batch, &keys[..keys.len().min(COLUMN_STEP)]);
+            let count = if is_bare { push_column(&mut batch.block, data, some, values, size) } else { 0 };
+            if count > 0 {
+                batch.records += count - 1;
+                self.untyped.end_record();
+            } else {
+                self.emit(&data[key.clone()], &values[..size]);
+            }
+            (keys, values) = (&keys[count.max(1)..], &values[count.max(1) * size..]);
+        }
     }
 }
 

@@ -203,6 +203,30 @@ pub fn push_short(out: &mut Bytes, prefix_len: u8, key: &[u8], tag: Tag, value: 
     is_short
 }
 
+/// Appends records whose keys are at `keys` in `data`, and whose values are the pieces of `size`
+/// bytes that `values` starts with, for as long as both are short. Returns how many that was.
+#[inline(always)]
+pub fn push_column(out: &mut Bytes, data: &[u8], keys: &[Range<usize>], values: &[u8], size: usize) -> usize {
+    const KEY: usize = 16;
+    const VALUE: usize = 32;
+    const RECORD: usize = SHORT_HEADER + KEY + VALUE;
+    let (start, mut len, mut count) = (out.len(), 0, 0);
+    let room = out.extend_uninit(keys.len() * RECORD);
+    while let Some(place) = keys.get(count).filter(|_| size <= VALUE)
+        && let key_len @ ..=KEY = place.end.wrapping_sub(place.start)
+        && let Some(key) = data[place.start..].first_chunk::<KEY>()
+        && let Some(value) = values[count * size..].first_chunk::<VALUE>()
+        && let Some(record) = room[len..].first_chunk_mut::<RECORD>()
+    {
+        record[..SHORT_HEADER].copy_from_slice(&[key_len as u8, size as u8]);
+        record[SHORT_HEADER..][..KEY].copy_from_slice(key);
+        record[SHORT_HEADER + key_len..][..VALUE].copy_from_slice(value);
+        (len, count) = (len + SHORT_HEADER + key_len + size, count + 1);
+    }
+    out.truncate(start + len);
+    count
+}
+
 /// The `N` bytes at `at`.
 #[inline(always)]
 pub fn load<const N: usize>(padded: &[u8], at: usize) -> [u8; N] {

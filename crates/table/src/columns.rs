@@ -1,5 +1,7 @@
 //! Finding the columns that a user names.
 
+use std::collections::HashMap;
+
 use spillfold_error::{Error, quoted};
 
 /// How many columns an error lists.
@@ -22,6 +24,28 @@ pub(crate) fn matches(names: &[Vec<u8>], name: &[u8]) -> Vec<usize> {
 pub(crate) fn find(names: &[Vec<u8>], name: &[u8]) -> Option<usize> {
     let found = matches(names, name);
     found.first().copied().filter(|_| found.len() == 1)
+}
+
+/// Answers as [`find`] does, for when there are very many questions.
+pub(crate) struct Index<'a> {
+    /// `None` where several columns have the name.
+    exact: HashMap<&'a [u8], Option<usize>>,
+    plain: HashMap<String, Option<usize>>,
+}
+
+impl<'a> Index<'a> {
+    pub fn new(names: &'a [Vec<u8>]) -> Self {
+        let mut index = Self { exact: HashMap::new(), plain: HashMap::new() };
+        for (column, name) in names.iter().enumerate() {
+            index.exact.entry(name).and_modify(|only| *only = None).or_insert(Some(column));
+            index.plain.entry(plain(name)).and_modify(|only| *only = None).or_insert(Some(column));
+        }
+        index
+    }
+
+    pub fn find(&self, name: &[u8]) -> Option<usize> {
+        *self.exact.get(name).or_else(|| self.plain.get(&plain(name)))?
+    }
 }
 
 /// The error for a column that `input` does not have.

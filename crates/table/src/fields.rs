@@ -8,7 +8,7 @@ use foldhash::fast::RandomState;
 use spillfold_error::quoted;
 use spillfold_record::block::load;
 
-use crate::json::{Scan, Scanner};
+use crate::json::{MOST_NESTING, Scan, Scanner};
 
 /// The names wanted at one level of an object.
 #[derive(Debug, Default)]
@@ -27,6 +27,9 @@ impl Fields {
         let mut fields = Self::default();
         for (column, name) in columns.iter().enumerate() {
             fields.field(name).column = Some(column);
+            if bytecount::count(name, b'.') >= MOST_NESTING as usize {
+                continue;
+            }
             let mut path = name.split(|byte| *byte == b'.');
             let last = path.next_back().unwrap_or_default();
             path.fold(&mut fields, |level, step| &mut level.field(step).inside)

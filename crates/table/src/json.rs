@@ -6,7 +6,7 @@ use std::ops::Range;
 use spillfold_memory::simd;
 
 /// The deepest nesting of arrays and objects.
-const MOST_NESTING: u32 = 256;
+pub(crate) const MOST_NESTING: u32 = 256;
 
 /// What the scanner expected where it stopped.
 pub(crate) type Scan<T = ()> = Result<T, &'static str>;

@@ -1,5 +1,6 @@
 //! The input format of tables.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -92,12 +93,13 @@ impl Table {
         };
         let advice =
             "inputs are matched by column name, so give them the same columns or read them with --no-header";
+        let index = columns::Index::new(names);
         let find = |name: &Vec<u8>| {
-            columns::find(names, name)
-                .ok_or_else(|| format!("it has no single column {}; {advice}", quoted(name)))
+            index.find(name).ok_or_else(|| format!("it has no single column {}; {advice}", quoted(name)))
         };
         let order = wanted.iter().map(find).collect::<Result<Vec<_>, _>>()?;
-        if let Some(extra) = (0..names.len()).find(|column| self.exact && !order.contains(column)) {
+        let used: HashSet<usize> = order.iter().copied().collect();
+        if let Some(extra) = (0..names.len()).find(|column| self.exact && !used.contains(column)) {
             return Err(format!(
                 "it has a column {} that the first input lacks; {advice}",
                 quoted(&names[extra])

@@ -11,7 +11,8 @@ use spillfold_shuffle::Cuts;
 
 use super::memory::ReduceShare;
 use super::{Shared, Shuffle, ahead, merge};
-use crate::reducer::{Groups, Reduce};
+use crate::groups::Groups;
+use crate::reducer::Reduce;
 use crate::{Context, Phase, Summary};
 
 /// Partitions are dealt in about this many lots for each thread, as each lot must find its place in every run.

@@ -1,5 +1,7 @@
 //! The mapper of a grouping: from rows to partial results, a column at a time.
 
+use std::ops::Range;
+
 use spillfold_engine::Mapper;
 use spillfold_error::{BadRecord, TaskResult};
 use spillfold_memory::{Bytes, simd};
@@ -18,6 +20,7 @@ pub(super) struct Partials<'p> {
     /// The fixed fields of each row's partial result. Those that are the same for all rows are set once.
     fixed: Vec<u8>,
     cells: Column,
+    keys: Vec<Range<usize>>,
     /// The columns of the current grid that have numbers too long for a partial result.
     long: Vec<usize>,
 }
@@ -31,7 +34,14 @@ impl<'p> Partials<'p> {
             .collect();
         numeric.sort_unstable();
         numeric.dedup();
-        Self { plan, numeric, fixed: Vec::new(), cells: Column::default(), long: Vec::new() }
+        Self {
+            plan,
+            numeric,
+            fixed: Vec::new(),
+            cells: Column::default(),
+            keys: Vec::new(),
+            long: Vec::new(),
+        }
     }
 
     /// A cell that aggregates do not skip.
@@ -220,9 +230,9 @@ impl Mapper<Grids> for Partials<'_> {
             && self.long.is_empty()
         {
             let (data, keys) = grid.column(part.column);
-            for (key, partial) in keys.zip(partials) {
-                out.emit(&data[key], partial);
-            }
+            self.keys.clear();
+            self.keys.extend(keys);
+            out.emit_column(data, &self.keys, &self.fixed, plan.slots.fixed_end);
             return Ok(());
         }
         for (row, partial) in grid.rows().zip(partials) {

@@ -1,5 +1,6 @@
 //! The columns of a join's result: the left ones, then the right ones without their key.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -79,16 +80,19 @@ impl Layout {
             right_key.whole.is_some() || right_key.parts.iter().any(|part| part.column == column)
         };
         let mut kept: Vec<Range<usize>> = Vec::new();
+        let [mut taken, on_right] =
+            [&names, &right.names].map(|names| names.iter().cloned().collect::<HashSet<_>>());
         for column in (0..width).filter(|column| kind.pairs() && !is_key(*column)) {
             match kept.last_mut().filter(|last| last.end == column) {
                 Some(last) => last.end += 1,
                 None => kept.push(column..column + 1),
             }
             let own = right.name_of(column);
-            names.push(unclashed(own.clone(), |name| {
-                names.iter().any(|other| other == name)
-                    || *name != own && right.names.iter().any(|other| other == name)
-            }));
+            let name = unclashed(own.clone(), |name| {
+                taken.contains(name) || *name != own && on_right.contains(name)
+            });
+            taken.insert(name.clone());
+            names.push(name);
         }
         let stand_in = |column| {
             pairs.clone().find(|pair| pair.0 == column).map(|pair| pair.1).or(left_key.whole.map(|_| column))
