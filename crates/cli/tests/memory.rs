@@ -118,6 +118,31 @@ fn worst_shapes_in_512_mebibytes() {
 }
 
 #[test]
+fn runs_are_merged_early_in_the_least_memory() {
+    very_many_runs(16, 6_000_000);
+}
+
+#[test]
+#[ignore = "long: run by tools/trust"]
+fn runs_are_merged_early_in_32_mebibytes() {
+    very_many_runs(32, 90_000_000);
+}
+
+/// Input so much larger than the memory that map workers merge their own runs.
+fn very_many_runs(mebibytes: u64, lines: u64) {
+    let sandbox = Sandbox::new();
+    sandbox.output(&format!("seq {lines} > in.txt"));
+    let mut worst = 0f64;
+    for (command, threads) in
+        [("sort in.txt", 2), ("count in.txt", 64), ("sort in.txt -r -D spillfold.spill.compression=lz4", 1)]
+    {
+        worst = worst.max(check(&sandbox, command, mebibytes, threads, "many runs"));
+        assert!(threads == 1 || sandbox.stat("early_merges") > 0, "{command}");
+    }
+    println!("many runs in {mebibytes} MiB: the highest peak was {:.0}% of the limit", worst * 100.0);
+}
+
+#[test]
 fn many_files_out_and_in() {
     many_files(3000);
 }

@@ -42,6 +42,7 @@ pub(crate) struct Shared<'a> {
     pub spills: Arc<Spills>,
     pub budget: Budget,
     pub task_memory: usize,
+    pub owns_process: bool,
     /// Guards the memory that is set aside for one worker at a time to handle large records.
     pub large_records: Mutex<()>,
     pub monitor: &'a Monitor<'a>,
@@ -105,6 +106,7 @@ pub(crate) fn run(parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary> {
         spills: job.spills(&settings),
         budget,
         task_memory: job.task_memory,
+        owns_process: job.owns_process,
         large_records: Mutex::new(()),
         monitor: &monitor,
         on_rejected: job.on_rejected.as_ref(),
@@ -125,7 +127,7 @@ pub(crate) fn run(parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary> {
     let unshuffled = (!shuffles).then_some(&write_unshuffled);
     let (runs, mut summary) = map::run(&shared, &shuffle, &*inputs, &listings, by_split, unshuffled)?;
     job.after_map.drain(..).try_for_each(|step| step())?;
-    memory::trim_if_owned(&job);
+    memory::trim_if_owned(job.owns_process);
     if shuffles {
         let (runs, share) = merge::until_readable(&shared, &shuffle, runs, &mut summary)?;
         summary.merge(&reduce::run(&shared, &shuffle, reduce, &runs, share)?);

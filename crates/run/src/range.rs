@@ -1,7 +1,7 @@
 //! Reading the part of a run that lies between two keys.
 
 use spillfold_error::Result;
-use spillfold_memory::Bytes;
+use spillfold_memory::{Bytes, PADDING};
 use spillfold_record::Blocks;
 use spillfold_record::block::spans;
 
@@ -48,6 +48,10 @@ fn len_below(block: &[u8], bound: &[u8]) -> usize {
 
 impl Blocks for RangeReader<'_> {
     fn fill(&mut self, out: &mut Bytes) -> Result<bool> {
+        // Sized once: thousands of readers that grew would leave the allocator as many holes.
+        if out.capacity() == 0 {
+            *out = Bytes::with_capacity(self.run.largest_block + PADDING);
+        }
         let from = out.len();
         while let Some(position) = self.next.filter(|_| out.len() == from) {
             self.next = self.run.store.read(position, out)?;

@@ -150,6 +150,8 @@ impl<'a> Sorter<'a> {
             }
             self.buffer.release_memory();
             let merged = merge::merge_runs(self.job, self.shuffle, group, self.marks_memory, false)?;
+            // The buffer is about to take back the memory that the readers had.
+            memory::trim_if_owned(self.job.owns_process);
             end = start + usize::from(merged.is_some());
             self.runs.splice(start..start, merged);
             context.summary.early_merges += 1;

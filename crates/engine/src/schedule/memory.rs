@@ -42,7 +42,7 @@ pub fn budget(
     output: &mut Output<'_>,
 ) -> Result<(Budget, Vec<Reservation>)> {
     let budget = Budget::new(settings.memory);
-    trim_if_owned(job);
+    trim_if_owned(job.owns_process);
     // Measured, since it includes whatever the allocator has kept from earlier jobs.
     let so_far = if job.owns_process {
         system::resident() + PROCESS_GROWTH
@@ -66,8 +66,8 @@ pub fn budget(
 }
 
 /// What one phase frees must be gone before the next takes its share. An embedder's allocator is its own affair.
-pub fn trim_if_owned(job: &Job<'_>) {
-    if job.owns_process {
+pub fn trim_if_owned(owns_process: bool) {
+    if owns_process {
         spillfold_memory::trim_allocator();
     }
 }

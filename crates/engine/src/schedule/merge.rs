@@ -165,5 +165,6 @@ fn run_pass(
     })?;
     let mut runs: Vec<Run> = std::mem::take(&mut *lock(&slots)).into_iter().flatten().collect();
     thin_marks(&mut runs, marks_memory);
+    memory::trim_if_owned(job.owns_process);
     Ok(runs)
 }
