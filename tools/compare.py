@@ -214,7 +214,7 @@ def main() -> None:
     faulty = []
     for name in options.workloads:
         with tempfile.TemporaryDirectory() as scratch:
-            work = task(name, Path(scratch, "result.tsv"))
+            work = task(name, Path(scratch, "result.txt"))
             for file in work.files:
                 with file.open("wb") as data:
                     generate = [str(RELEASE / "generate"), file.stem, str(options.megabytes), str(options.seed)]

@@ -25,10 +25,8 @@ impl Words {
         let (job, input) = TableInput::of_job(job, &options)?;
         let names = ["word", "count"].map(Vec::from);
         let writer = input.writer(&names)?;
-        let has_header = input.output_format().is_delimited() && options.read.header != Some(false);
-        let header = writer.header(if has_header { &names } else { &[] }).map_err(super::input::usage)?;
         let (job, files) = input.read(job)?;
-        resort::run(job.header(header), self.top.map(|top| resort::Order { limit: Some(top) }), |job| {
+        resort::run(job, self.top.map(|top| resort::Order { limit: Some(top) }), |job| {
             let input = files.map(|line, out| {
                 for word in words(line.raw()) {
                     out.emit(word, 1u64);
