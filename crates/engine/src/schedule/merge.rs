@@ -95,9 +95,10 @@ impl Room {
 
     /// How many workers there is room for, each with `readers` bytes of readers and a little to spool in.
     fn threads(&self, readers: usize) -> usize {
-        self.free / (self.overhead + readers + readers / 8)
+        self.free / (self.overhead + readers.div_ceil(8) * 9)
     }
 
+    /// The inverse of [`threads`](Self::threads). Both must round alike, or a pass finds no pair that fits.
     fn readers(&self, threads: usize) -> usize {
         (self.free / threads).saturating_sub(self.overhead) / 9 * 8
     }
@@ -167,4 +168,20 @@ fn run_pass(
     thin_marks(&mut runs, marks_memory);
     memory::trim_if_owned(job.owns_process);
     Ok(runs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Room;
+
+    #[test]
+    fn workers_are_given_the_readers_that_they_were_counted_for() {
+        for pair in 102_350..102_360 {
+            for free in 6_716_000..6_719_000 {
+                let room = Room { free, overhead: 495_524, pair };
+                let workers = room.threads(pair);
+                assert!(room.readers(workers) >= pair && room.readers(workers + 1) < pair, "{free}, {pair}");
+            }
+        }
+    }
 }
