@@ -131,9 +131,7 @@ impl<'a> Context<'a> {
     /// Adds to one of the job's own counters. There can be 1000 of them.
     pub fn count(&mut self, group: &str, name: &str, amount: i64) {
         self.summary.counters.add(group, name, amount);
-        if self.summary.counters.are_too_many() {
-            self.fail(crate::counters::too_many());
-        }
+        self.note(self.summary.counters.check());
     }
 
     /// Writes a line of text to the main output.

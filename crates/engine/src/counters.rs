@@ -8,11 +8,6 @@ use spillfold_error::Error;
 /// A job may have this many counters of its own. They live in memory, so they cannot be one for each key.
 const MOST_COUNTERS: usize = 1000;
 
-pub(crate) fn too_many() -> Error {
-    let cause = format!("a job can have {MOST_COUNTERS} counters; to count by key, emit records instead");
-    Error::Task { during: "counting".into(), source: cause.into() }
-}
-
 /// Counts by group and name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
@@ -51,11 +46,11 @@ impl Counters {
 
     /// Fails if there are more counters than a job can have.
     pub fn check(&self) -> Result<(), Error> {
-        if self.are_too_many() { Err(too_many()) } else { Ok(()) }
-    }
-
-    pub(crate) fn are_too_many(&self) -> bool {
-        self.count > MOST_COUNTERS
+        if self.count <= MOST_COUNTERS {
+            return Ok(());
+        }
+        let cause = format!("a job can have {MOST_COUNTERS} counters; to count by key, emit records instead");
+        Err(Error::Task { during: "counting".into(), source: cause.into() })
     }
 }
 

@@ -38,12 +38,6 @@ pub(crate) fn partitioner<'a>(
     })
 }
 
-/// Hadoop's `HashPartitioner`.
-#[inline]
-pub(crate) fn partition_of_hash(hash: i32, partitions: u32) -> u32 {
-    (hash & i32::MAX) as u32 % partitions
-}
-
 pub(crate) struct Keys<'a> {
     pub partitions: u32,
     pub prefix_len: usize,

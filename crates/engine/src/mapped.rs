@@ -6,11 +6,11 @@ use spillfold_buffer::RawFold;
 use spillfold_error::{Error, Result, TaskResult};
 use spillfold_memory::Bytes;
 use spillfold_record::block::spans;
-use spillfold_record::{Key, KeyReader, ToKey, Value, hash_bytes};
+use spillfold_record::{Key, KeyReader, ToKey, Value, hash_bytes, partition_of_hash};
 
 use crate::combine::{ByCombiner, ByFold, Combine};
 use crate::fold::Encoded;
-use crate::keys::{Grouping, Partitioner, partition_of_hash, partitioner};
+use crate::keys::{Grouping, Partitioner, partitioner};
 use crate::reducer::{EachRecord, FromClosure, FromFactory, NewReducer, Reduce, Typed};
 use crate::schedule::{self, AnyInputs, WriteBlock};
 use crate::{Combined, Context, Fold, Job, MapInput, Named, OutputFormat, Reducer, Summary, Values};

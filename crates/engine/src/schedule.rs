@@ -137,9 +137,7 @@ pub(crate) fn run(parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary> {
     summary.spill_runs = spilled.runs.load(Relaxed);
     summary.spill_bytes = spilled.bytes.load(Relaxed);
     summary.spill_peak_bytes = spilled.peak.load(Relaxed);
-    if summary.counters.are_too_many() {
-        return Err(crate::counters::too_many());
-    }
+    summary.counters.check()?;
     drop(shared);
     job.before_commit.drain(..).try_for_each(|step| step())?;
     monitor.begin(Phase::Commit, None);

@@ -73,7 +73,7 @@ impl GenericOptions {
 
     /// Takes `option` if it is a generic one, and says whether it was. `next` gives the argument that follows it.
     pub fn accept(&mut self, option: &str, next: impl FnOnce() -> Option<String>) -> Result<bool> {
-        let value = || next().ok_or_else(|| Error::Usage(format!("{option} needs a value")));
+        let value = || next().ok_or_else(|| needs_value(option));
         match option.strip_prefix("--").or(option.strip_prefix('-')).unwrap_or_default() {
             "D" => _ = self.defined.define(&value()?)?,
             "conf" => self.resources.push(local_path(value()?)?),
@@ -119,6 +119,10 @@ impl GenericOptions {
         }
         Ok(config)
     }
+}
+
+pub(crate) fn needs_value(option: &str) -> Error {
+    Error::Usage(format!("{option} needs a value"))
 }
 
 fn site_files(dir: &Path) -> Result<Vec<PathBuf>> {

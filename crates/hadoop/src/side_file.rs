@@ -1,19 +1,16 @@
 //! A read-only file that all tasks share: Hadoop's distributed cache.
 
-use std::path::PathBuf;
-
 use spillfold_engine::Job;
 use spillfold_error::{Error, Result};
 
-use crate::uri::{CACHE_FILES, cached};
+use crate::uri::shipped_as;
 
 /// Reads a whole file for the job's tasks to borrow, and counts it against the job's memory.
 ///
 /// `name` is one that `-files` gave, or else a path. Count any index that you build on the bytes
 /// with [`Job::holding`].
 pub fn read_side_file(job: &mut Job<'_>, name: &str) -> Result<Vec<u8>> {
-    let shipped = cached(job.config(), CACHE_FILES)?.into_iter().find(|entry| entry.name == name);
-    let path = shipped.map_or_else(|| PathBuf::from(name), |entry| entry.path);
+    let path = shipped_as(job.config(), name)?.unwrap_or_else(|| name.into());
     let failure = || Error::io("read the side file", &path);
     let file = job.storage().open(&path).map_err(failure())?;
     let len = file.status().map_err(failure())?.len as usize;

@@ -54,6 +54,11 @@ pub(crate) fn cached(config: &Config, key: &str) -> Result<Vec<Cached>> {
     config.get_or(key, Vec::new())?.iter().map(entry).collect()
 }
 
+/// The file that `-files` gives this `name`, if any.
+pub(crate) fn shipped_as(config: &Config, name: &str) -> Result<Option<PathBuf>> {
+    Ok(cached(config, CACHE_FILES)?.into_iter().find(|entry| entry.name == name).map(|entry| entry.path))
+}
+
 fn percent_decoded(text: &str) -> String {
     let mut pieces = text.split('%');
     let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();

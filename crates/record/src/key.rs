@@ -61,6 +61,12 @@ pub trait ToKey {
     }
 }
 
+/// Hadoop's `HashPartitioner`.
+#[inline]
+pub fn partition_of_hash(hash: i32, partitions: u32) -> u32 {
+    (hash & i32::MAX) as u32 % partitions
+}
+
 /// Hadoop's hash of `Text` and `BytesWritable`.
 #[inline]
 pub fn hash_bytes(bytes: &[u8]) -> i32 {
@@ -143,7 +149,9 @@ pub fn unescape_part(part: &mut [u8]) -> usize {
     len
 }
 
-fn invert(bytes: &mut [u8]) {
+/// Reverses the order in which an encoded part sorts.
+#[inline]
+pub fn invert(bytes: &mut [u8]) {
     bytes.iter_mut().for_each(|byte| *byte = !*byte);
 }
 

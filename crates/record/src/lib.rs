@@ -13,7 +13,9 @@ mod text;
 mod value;
 
 pub use block::Blocks;
-pub use key::{Key, KeyReader, ToKey, encode_bytes_part, hash_bytes, unescape_part};
+pub use key::{
+    Key, KeyReader, ToKey, encode_bytes_part, hash_bytes, invert, partition_of_hash, unescape_part,
+};
 pub use text::Text;
 pub use value::{ToValue, Value};
 

@@ -21,13 +21,10 @@ fn main() -> std::process::ExitCode {
         });
         job.map_inputs([input])
             .partition_at(cuts)
-            .reduce(|key, values, out| {
-                while let Some(value) = values.try_next()? {
-                    out.buffer().extend(key);
-                    out.buffer().extend(value);
-                    out.end_record();
-                }
-                Ok(())
+            .reduce_each(|key, value, out| {
+                out.buffer().extend(key);
+                out.buffer().extend(value);
+                out.end_record();
             })
             .run()
     })

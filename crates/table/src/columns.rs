@@ -17,7 +17,11 @@ pub(crate) fn matches(names: &[Vec<u8>], name: &[u8]) -> Vec<usize> {
         (0..names.len()).filter(|column| test(&names[*column])).collect::<Vec<_>>()
     };
     let exact = those(&|other| other == name);
-    if exact.is_empty() { those(&|other| plain(other) == plain(name)) } else { exact }
+    if !exact.is_empty() {
+        return exact;
+    }
+    let name = plain(name);
+    those(&|other| plain(other) == name)
 }
 
 /// The one column that `name` matches.
@@ -46,6 +50,14 @@ impl<'a> Index<'a> {
     pub fn find(&self, name: &[u8]) -> Option<usize> {
         *self.exact.get(name).or_else(|| self.plain.get(&plain(name)))?
     }
+}
+
+/// Where `item` is in `list`, to which it is added if it is new.
+pub(crate) fn index_in<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
+    list.iter().position(|other| *other == item).unwrap_or_else(|| {
+        list.push(item);
+        list.len() - 1
+    })
 }
 
 /// The error for a column that `input` does not have.

@@ -11,7 +11,7 @@
 use spillfold_error::BadRecord;
 use spillfold_memory::Bytes;
 use spillfold_record::block::load;
-use spillfold_record::encode_bytes_part;
+use spillfold_record::{encode_bytes_part, invert};
 
 use crate::number::{Number, POWERS, Rare, SMALL_DIGITS};
 use crate::{ReadOptions, Row};
@@ -49,10 +49,6 @@ pub(crate) struct Whole {
     /// Whether it is the record's cells one by one, rather than its line.
     pub by_cell: bool,
     pub descending: bool,
-}
-
-fn invert(bytes: &mut [u8]) {
-    bytes.iter_mut().for_each(|byte| *byte = !*byte);
 }
 
 impl RowKey {

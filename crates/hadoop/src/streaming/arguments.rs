@@ -6,6 +6,7 @@ use spillfold_engine::{Config, key};
 use spillfold_error::{Error, Result};
 
 use crate::GenericOptions;
+use crate::options::needs_value;
 
 /// The options that are not spellings of properties.
 #[derive(Debug, Default)]
@@ -26,10 +27,6 @@ pub(super) struct Arguments {
 fn several(option: &str, rest: &mut Peekable<impl Iterator<Item = String>>) -> Result<Vec<String>> {
     let values: Vec<String> = std::iter::from_fn(|| rest.next_if(|next| !next.starts_with('-'))).collect();
     if values.is_empty() { Err(needs_value(option)) } else { Ok(values) }
-}
-
-fn needs_value(option: &str) -> Error {
-    Error::Usage(format!("{option} needs a value"))
 }
 
 impl Arguments {

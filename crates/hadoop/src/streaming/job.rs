@@ -209,12 +209,9 @@ fn run_stages<'a, F: Keyed + 'a>(
     let shuffled = job.map_inputs(mapped::<F, Plain>(input, run)).partition_by(partition);
     let ready = match &run.plan.reducer {
         Some(stage) => shuffled.reduce_with(move || StreamReducer::new(run, stage)),
-        None => shuffled.reduce(|sort_key, values, out| {
-            while let Some(value) = values.try_next()? {
-                run.output.write(run.order.key(sort_key), value, out);
-            }
-            Ok(())
-        }),
+        None => {
+            shuffled.reduce_each(|sort_key, value, out| run.output.write(run.order.key(sort_key), value, out))
+        }
     };
     ready.run()
 }

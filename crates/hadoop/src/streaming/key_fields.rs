@@ -14,7 +14,7 @@ use std::io::Write;
 use spillfold_engine::Config;
 use spillfold_error::Result;
 use spillfold_memory::Bytes;
-use spillfold_record::encode_bytes_part;
+use spillfold_record::{encode_bytes_part, invert};
 
 use super::records::Separator;
 
@@ -157,10 +157,6 @@ impl KeyFields {
 /// Java's usual hash of a sequence, from 0.
 pub(super) fn java_hash(units: impl Iterator<Item = i32>) -> i32 {
     units.fold(0, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit))
-}
-
-fn invert(bytes: &mut [u8]) {
-    bytes.iter_mut().for_each(|byte| *byte = !*byte);
 }
 
 /// Appends the number at the start of `field` as its count of whole digits and then its digits.

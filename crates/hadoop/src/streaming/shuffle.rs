@@ -3,14 +3,14 @@
 use spillfold_engine::Job;
 use spillfold_error::{Error, Result};
 use spillfold_memory::Bytes;
-use spillfold_record::hash_bytes;
+use spillfold_record::{hash_bytes, partition_of_hash};
 use spillfold_split::Extent;
 
 use super::key_fields::{KeyFields, java_hash};
 use super::plan::{Plan, choose};
 use crate::options::COMPARATOR;
 use crate::sample::visit;
-use crate::uri::{CACHE_FILES, cached};
+use crate::uri::shipped_as;
 use crate::{SequenceFileInput, local_path};
 
 pub(super) const PARTITIONER: &str = "mapred.partitioner.class";
@@ -93,8 +93,7 @@ impl Partitioner {
             return Ok(Self::Cuts(Vec::new()));
         }
         let name = config.text(CUTS_FILE, "_partition.lst")?;
-        let shipped = cached(config, CACHE_FILES)?.into_iter().find(|entry| entry.name == name);
-        let listing = job.list(&[shipped.map_or(local_path(&name)?, |entry| entry.path).into()])?;
+        let listing = job.list(&[shipped_as(config, &name)?.unwrap_or(local_path(&name)?).into()])?;
         // The memory for blocks is needed only now, so it is not set aside in the job itself.
         let (format, mut cuts) = (SequenceFileInput::new(&mut job.sibling())?, Vec::new());
         for file in listing.files() {
@@ -124,6 +123,6 @@ impl Partitioner {
             Self::Fields(fields) => fields.hash(text().as_bytes()),
             Self::Cuts(cuts) => return cuts.partition_point(|cut| **cut <= *key) as u32,
         };
-        (hash & i32::MAX) as u32 % partitions
+        partition_of_hash(hash, partitions)
     }
 }

@@ -160,9 +160,7 @@ impl<'o> TableInput<'o> {
         if self.is_json() || self.first.is_none() {
             // A field may first appear further on. Whether any record has it is checked after the map.
             let name = column.and_then(|column| known.get(column)).map_or(name.into(), Vec::clone);
-            let cell = self.names.iter().position(|other| *other == name).unwrap_or(self.names.len());
-            self.names.extend((cell == self.names.len()).then_some(name));
-            return Ok(cell);
+            return Ok(columns::index_in(&mut self.names, name));
         }
         let column = column.ok_or_else(|| match is_undivided {
             true => Error::Usage(format!(

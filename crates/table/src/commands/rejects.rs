@@ -26,12 +26,12 @@ type Reject = (String, u64, u64, String, Vec<u8>);
 /// Has `job` go on past bad records, and publish them before its own output, if the options ask for that.
 pub(super) fn attach<'a>(job: Job<'a>, options: &Options, inputs: &[&Listing]) -> Result<Job<'a>> {
     let Some(path) = &options.rejects else { return Ok(job) };
-    let resolve = |path| job.storage().resolve(path).ok();
+    let target = job.storage().resolve(path).ok();
     if job.storage().status(path).is_ok()
         && inputs
             .iter()
             .flat_map(|input| input.files())
-            .any(|file| !file.is_stream() && job.storage().resolve(&file.path).ok() == resolve(path))
+            .any(|file| !file.is_stream() && job.storage().resolve(&file.path).ok() == target)
     {
         return Err(Error::Usage(format!(
             "--rejects would replace the input {}; name another file",

@@ -4,6 +4,7 @@ use spillfold_error::{Error, Result};
 
 use super::parse::{Aggregate, Function};
 use super::partial::{Measure, Pick, Slots};
+use crate::columns::index_in;
 use crate::commands::input::TableInput;
 use crate::decimal::Decimal;
 use crate::key::RowKey;
@@ -66,13 +67,6 @@ struct Needs {
     measures: Vec<(Measure, usize)>,
     picks: Vec<Pick>,
     streams: Vec<Stream>,
-}
-
-fn index_in<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
-    list.iter().position(|other| *other == item).unwrap_or_else(|| {
-        list.push(item);
-        list.len() - 1
-    })
 }
 
 impl Needs {
