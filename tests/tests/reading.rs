@@ -143,6 +143,7 @@ fn files_as_people_save_them_give_the_clean_result() {
             .into(),
         CLEAN.replace(',', ";"),
         CLEAN.replace(',', ", ").replace("1.5", "\"1.5\""),
+        "amount, city\n1.5,\"Zürich\"\n2, Oslo\n1000, Zürich\n".into(),
         CLEAN.replace('\n', "\r"),
         CLEAN.replace('\n', "\r\n"),
         CLEAN.replace("2\n", " 2 ,\n"),

@@ -127,7 +127,7 @@ struct Sample {
     fault: Option<String>,
     /// For each row that is not blank: where it starts, its cells, and how many of them hold anything.
     rows: Vec<(usize, usize, usize)>,
-    /// Whether every cell after a row's first starts with a space.
+    /// Whether every cell after a row's first starts with a space, or below the first row with a quote.
     always_spaced: bool,
 }
 
@@ -150,8 +150,10 @@ impl Sample {
                 (sample.first, sample.place, sample.fault) =
                     (row.cells(whole), row.place.clone(), row.quoting.fault());
             }
-            sample.always_spaced &=
-                row.starts[1..row.width()].iter().all(|start| whole.get(*start as usize) == Some(&b' '));
+            let openings: &[u8] = if sample.rows.is_empty() { b" " } else { b" \"" };
+            let is_spaced =
+                |start: &u32| whole.get(*start as usize).is_some_and(|byte| openings.contains(byte));
+            sample.always_spaced &= row.starts[1..row.width()].iter().all(is_spaced);
             let filled = row.starts.windows(2).filter(|cell| cell[1] - cell[0] > 1).count();
             let width = if row.quoting > Quoting::Escaped { 0 } else { row.width() };
             sample.rows.push((row.place.start, width, filled));
