@@ -133,6 +133,11 @@ pub fn merge_overhead(job: &Shared<'_>, shuffle: &Shuffle<'_>, largest_block: us
         + job.task_memory
 }
 
+/// What a worker that merges runs into a run can do without: the copies and the task of a reducer.
+pub fn reducer_share(job: &Shared<'_>, largest_block: usize) -> usize {
+    2 * Bytes::footprint(largest_block.max(BLOCK_SIZE)) + job.task_memory
+}
+
 /// The memory of the reduce phase.
 #[derive(Clone, Copy, Debug)]
 pub struct ReduceShare {

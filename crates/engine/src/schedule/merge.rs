@@ -132,7 +132,10 @@ pub(super) fn until_readable(
                 .map(|index| index..index + 1)
                 .collect()
         } else {
-            let width = Width { fan_in, memory: room.readers(workers) };
+            let largest_block = runs.iter().map(|run| run.largest_block).max().unwrap_or(0);
+            let merging =
+                Room { overhead: room.overhead - memory::reducer_share(job, largest_block), ..room };
+            let width = Width { fan_in, memory: merging.readers(workers) };
             width.next_pass(&runs, Width { memory: room.readers(enough), ..width })
         };
         if groups.is_empty() {
