@@ -81,12 +81,15 @@ impl Chunker<'_> {
     ) -> Result<Option<ChunkStart>> {
         let Limits { chunk, small_record, record, .. } = self.limits;
         let (mut wanted, longest) = (chunk.max(self.carry.len()), record + LONGEST_TERMINATOR);
+        // Small steps keep the carry small; steps that grow keep the scanning linear. None depends on
+        // the limit, so a job that is resumed with more memory cuts the same chunks.
+        let step = |wanted: usize| chunk.max(wanted / 32);
         buffer.clear();
         let len = loop {
             if wanted > small_record {
                 before_growing();
                 if buffer.capacity() <= longest {
-                    let so_far = std::mem::replace(buffer, Bytes::with_capacity(longest + 2));
+                    let so_far = std::mem::replace(buffer, Bytes::with_capacity(longest + step(longest) + 1));
                     buffer.extend(&so_far);
                 }
             }
@@ -96,14 +99,13 @@ impl Chunker<'_> {
                 self.ended =
                     fill_to(&mut self.input, buffer, wanted).map_err(Error::io("read", &self.path))?;
             }
+            if wanted > chunk && buffer.len() > longest && (self.whole_records)(&buffer[..=longest]) == 0 {
+                let (place, hint) = (Some(self.next.place(&self.path)), self.hint);
+                return Err(Error::RecordTooLarge { place, size: longest + 1, limit: record, hint });
+            }
             match if self.ended { buffer.len() } else { (self.whole_records)(buffer) } {
                 0 if self.ended => return Ok(None),
-                0 if buffer.len() > longest => {
-                    let (place, hint) = (Some(self.next.place(&self.path)), self.hint);
-                    return Err(Error::RecordTooLarge { place, size: buffer.len(), limit: record, hint });
-                }
-                // Small steps keep the carry small; steps that grow keep the scanning linear.
-                0 => wanted = (wanted + chunk.max(wanted / 32)).min(longest + 1),
+                0 => wanted += step(wanted),
                 len => break len,
             }
         };
