@@ -319,6 +319,14 @@ impl Storage for Disk {
         Ok(self.handle(state.nodes.len() - 1, Role::Temporary))
     }
 
+    fn edit(&self, path: &Path, len: u64) -> io::Result<Box<dyn TemporaryFile>> {
+        let mut state = self.state();
+        state.step()?;
+        let inode = state.find(path).or_else(|_| state.create(path, Some(Default::default())))?;
+        state.contents(inode).unwrap()[0].resize(len as usize, 0);
+        Ok(self.handle(inode, Role::File))
+    }
+
     fn free_space(&self, _: &Path) -> io::Result<u64> {
         Ok(u64::MAX)
     }

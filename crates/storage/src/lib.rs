@@ -57,6 +57,12 @@ pub trait Storage: Send + Sync {
     /// Creates a private file without a name on the disk that holds `dir`.
     fn temporary(&self, dir: &Path) -> io::Result<Box<dyn TemporaryFile>>;
 
+    /// Opens a file to be read and written at any offset, creating it if need be, and cuts it to `len`.
+    /// Unlike a temporary file it stays. Only a disk can do this.
+    fn edit(&self, _path: &Path, _len: u64) -> io::Result<Box<dyn TemporaryFile>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     /// The bytes free on the disk that holds `dir`.
     fn free_space(&self, dir: &Path) -> io::Result<u64>;
 }

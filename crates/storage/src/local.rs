@@ -188,6 +188,15 @@ impl Storage for Local {
         Ok(Box::new(tempfile::tempfile_in(dir)?))
     }
 
+    fn edit(&self, path: &Path, len: u64) -> io::Result<Box<dyn TemporaryFile>> {
+        let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)?;
+        // On ext4, a file that has been cut to nothing is written out when it is closed.
+        if file.metadata()?.len() != len {
+            file.set_len(len)?;
+        }
+        Ok(Box::new(file))
+    }
+
     fn free_space(&self, dir: &Path) -> io::Result<u64> {
         let disk = rustix::fs::statvfs(dir)?;
         Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
