@@ -57,6 +57,7 @@ pub struct Job<'a> {
     /// The main output's kind of file, unless it is plain text.
     pub(crate) main_kind: Option<Arc<FileKind>>,
     pub(crate) header: Vec<u8>,
+    pub(crate) recode: Option<Box<dyn crate::Recode>>,
     pub(crate) names: HashSet<Arc<str>>,
 }
 
@@ -87,6 +88,7 @@ impl<'a> Job<'a> {
             part_names: PartNames::default(),
             main_kind: None,
             header: Vec::new(),
+            recode: None,
             names: HashSet::new(),
         }
     }
@@ -174,6 +176,7 @@ impl<'a> Job<'a> {
         Ok(Self {
             claimed: Some(self.take_output()?),
             header: std::mem::take(&mut self.header),
+            recode: self.recode.take(),
             ..self.sibling()
         })
     }
@@ -203,6 +206,13 @@ impl<'a> Job<'a> {
     /// Sets what each file of the main text output starts with.
     pub fn header(mut self, header: impl Into<Vec<u8>>) -> Self {
         self.header = header.into();
+        self
+    }
+
+    /// Passes every file of the output through `recode`, which takes the place of a header and a codec.
+    /// The job must have one partition, and be done with each file before it writes to the next.
+    pub fn recode_output(mut self, recode: impl crate::Recode + 'static) -> Self {
+        self.recode = Some(Box::new(recode));
         self
     }
 

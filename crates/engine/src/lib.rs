@@ -18,6 +18,7 @@ mod keys;
 mod mapped;
 mod mapper;
 mod named;
+mod recode;
 mod reducer;
 mod schedule;
 mod settings;
@@ -34,6 +35,7 @@ pub use job::{Job, PartNames};
 pub use mapped::{Mapped, Ready};
 pub use mapper::{Input, MapInput, Mapper};
 pub use named::{FileKind, Named, OutputFormat, TextOutput};
+pub use recode::{Recode, Store};
 pub use reducer::Reducer;
 pub use settings::{Settings, key};
 

@@ -30,6 +30,7 @@ use crate::combine::Combine;
 use crate::job::RejectHook;
 use crate::keys::Keys;
 use crate::mapped::Parts;
+use crate::recode::Recoded;
 use crate::reducer::Reduce;
 use crate::{Config, FileKind, PartNames, Phase, Settings, Summary};
 use monitor::Monitor;
@@ -98,6 +99,13 @@ pub(crate) fn run(parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary> {
     let text = || Arc::new(FileKind { header, codec: settings.codec, seal: None });
     let main_kind = job.main_kind.clone().unwrap_or_else(text);
     let (budget, _held) = memory::budget(&job, &settings, &listings, &mut output)?;
+    if job.recode.is_some() && settings.reduces != 1 {
+        return Err(job.config.refuse(crate::key::REDUCES, "this format of output takes one partition"));
+    }
+    let recoded = Recoded::new(&output, job.recode.take());
+    // It is needed only after the map, but a refusal is better before.
+    let reserve_recoder = |budget: &Budget| budget.reserve(recoded.memory(), "encoding the output");
+    reserve_recoder(&budget)?;
     let monitor = Monitor::new(&job, &settings);
     let shared = Shared {
         config: &job.config,
@@ -110,7 +118,7 @@ pub(crate) fn run(parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary> {
         large_records: Mutex::new(()),
         monitor: &monitor,
         on_rejected: job.on_rejected.as_ref(),
-        output: &output,
+        output: &recoded,
         main_kind,
         main_is_text: job.main_kind.is_none(),
         part_names: job.part_names,
@@ -129,6 +137,7 @@ pub(crate) fn run(parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary> {
     job.after_map.drain(..).try_for_each(|step| step())?;
     memory::trim_if_owned(job.owns_process);
     if shuffles {
+        let _recoder = reserve_recoder(&shared.budget)?;
         let (runs, share) = merge::until_readable(&shared, &shuffle, runs, &mut summary)?;
         summary.merge(&reduce::run(&shared, &shuffle, reduce, &runs, share)?);
     }
@@ -139,6 +148,7 @@ pub(crate) fn run(parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary> {
     summary.spill_peak_bytes = spilled.peak.load(Relaxed);
     summary.counters.check()?;
     drop(shared);
+    recoded.finish()?;
     job.before_commit.drain(..).try_for_each(|step| step())?;
     monitor.begin(Phase::Commit, None);
     monitor.check(u64::MAX)?;
