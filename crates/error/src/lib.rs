@@ -144,8 +144,10 @@ fn remedy(action: &str, error: &io::Error) -> &'static str {
 pub struct Place {
     /// The input.
     pub path: PathBuf,
-    /// Bytes before the record, after decompression.
+    /// Bytes before the record, after decompression, unless it is `in_rows`.
     pub offset: u64,
+    /// Whether the offset counts rows, as in a format that stores each column apart.
+    pub in_rows: bool,
     /// The line, from 1, in formats that count lines.
     pub line: Option<u64>,
 }
@@ -154,6 +156,7 @@ impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.line {
             Some(line) => write!(f, "{}, line {line}", self.path.display()),
+            None if self.in_rows => write!(f, "{}, row {}", self.path.display(), self.offset + 1),
             None => write!(f, "{}, byte {}", self.path.display(), self.offset),
         }
     }

@@ -14,8 +14,10 @@ const LONGEST_TERMINATOR: usize = 2;
 /// Where a chunk starts in its file.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ChunkStart {
-    /// In decompressed bytes.
+    /// In decompressed bytes, unless it is `in_rows`.
     pub offset: u64,
+    /// Whether the offset counts rows, as do the places of the chunk's records.
+    pub in_rows: bool,
     /// In lines from 1, where they are counted.
     pub line: Option<u64>,
 }
@@ -30,19 +32,33 @@ impl ChunkStart {
                 .unwrap_or_else(|| bytecount::count(bytes, b'\r'))
         };
         let line = self.line.map(|line| line + lines() as u64);
-        Self { offset: self.offset + bytes.len() as u64, line }
+        Self { offset: self.offset + bytes.len() as u64, line, ..self }
     }
 
     /// This place in `path`.
     pub fn place(self, path: &Path) -> Place {
-        Place { path: path.into(), offset: self.offset, line: self.line }
+        Place { path: path.into(), offset: self.offset, in_rows: self.in_rows, line: self.line }
     }
 }
 
 type WholeRecords<'a> = Box<dyn Fn(&[u8]) -> usize + Send + 'a>;
 
 /// The reading position in one split.
-pub struct Chunker<'a> {
+pub type Chunker<'a> = Box<dyn Chunks + Send + 'a>;
+
+/// A split as a series of chunks.
+pub trait Chunks {
+    /// Replaces the contents of `buffer` by the next chunk, unless the split has ended.
+    /// Calls `before_growing` before it lets the buffer grow for a large record.
+    fn next_chunk(
+        &mut self,
+        buffer: &mut Bytes,
+        before_growing: &mut dyn FnMut(),
+    ) -> Result<Option<ChunkStart>>;
+}
+
+/// Cuts a stream of bytes between its records.
+pub(crate) struct Cutter<'a> {
     pub(crate) input: Box<dyn Read + Send + 'a>,
     pub(crate) path: PathBuf,
     /// The format's `whole_records` for this file, and its `endless_record_hint`.
@@ -71,10 +87,8 @@ pub(crate) fn fill_to(input: &mut dyn Read, buffer: &mut Bytes, len: usize) -> i
     Ok(false)
 }
 
-impl Chunker<'_> {
-    /// Replaces the contents of `buffer` by the next chunk, unless the split has ended.
-    /// Calls `before_growing` before it lets the buffer grow for a large record.
-    pub fn next_chunk(
+impl Chunks for Cutter<'_> {
+    fn next_chunk(
         &mut self,
         buffer: &mut Bytes,
         before_growing: &mut dyn FnMut(),

@@ -6,6 +6,8 @@ use std::path::Path;
 
 use spillfold_error::{Result, TaskResult};
 
+use crate::Indexed;
+
 /// A way to read files as records.
 ///
 /// Files arrive decompressed, in chunks. The format says where the last whole record of a chunk
@@ -20,6 +22,12 @@ pub trait InputFormat: Sync {
     /// Whether files can be cut without reading them.
     fn cutting(&self) -> Cutting {
         Cutting::InOrder
+    }
+
+    /// How to read files through their index instead of from their start. The format is then cut
+    /// [anywhere](Cutting::Anywhere), and [`read`](Self::read) gets the chunks that this makes.
+    fn indexed(&self) -> Option<&dyn Indexed<Self::Layout>> {
+        None
     }
 
     /// A conversion for a file that starts with these bytes, such as from another text encoding.

@@ -6,6 +6,7 @@
 mod chunker;
 mod extent;
 mod format;
+mod indexed;
 pub mod lines;
 mod listing;
 mod pattern;
@@ -13,9 +14,10 @@ mod reading;
 mod source;
 mod tokens;
 
-pub use chunker::{ChunkStart, Chunker};
+pub use chunker::{ChunkStart, Chunker, Chunks};
 pub use extent::{Extent, extents};
 pub use format::{Chunk, Cutting, Head, InputFormat, Sink, Transcoder};
+pub use indexed::{Indexed, StoredFile};
 pub use lines::{Line, Lines};
 pub use listing::{InputFile, Listing, Subdirectories};
 pub use reading::{Limits, Opened, Reading};

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use spillfold_codec::Codec;
 use spillfold_error::{Error, Place, Result};
 use spillfold_memory::Bytes;
-use spillfold_storage::{ReadFile, Storage};
+use spillfold_storage::Storage;
 
-use crate::chunker::fill_to;
-use crate::{Chunk, ChunkStart, Chunker, Cutting, Extent, Head, InputFile, InputFormat, Sink};
+use crate::chunker::{Cutter, fill_to};
+use crate::{Chunk, ChunkStart, Chunker, Cutting, Extent, Head, InputFile, InputFormat, Sink, StoredFile};
 
 /// How much of a file a format sees at first, and how much is searched at once for a split's edge.
 const GLANCE: usize = 4 << 10;
@@ -40,6 +40,12 @@ pub struct Opened<L> {
     pub path: PathBuf,
     /// What its format made of its start.
     pub layout: L,
+}
+
+impl<L> Opened<L> {
+    fn new(file: &InputFile, layout: L) -> Arc<Self> {
+        Arc::new(Self { path: file.path.clone(), layout })
+    }
 }
 
 /// What reading needs from its job.
@@ -74,6 +80,10 @@ impl<'a> Reading<'a> {
         file: &InputFile,
         extent: &Extent,
     ) -> Result<Open<'a, F::Layout>> {
+        if let Some(indexed) = format.indexed() {
+            let open = indexed.open(self.seekable(file)?, extent.range(file))?;
+            return Ok(open.map(|(layout, chunker)| (Opened::new(file, layout), chunker)));
+        }
         let is_first = extent.range(file).start == 0;
         let is_all = matches!(extent, Extent::Whole) || extent.range(file) == Extent::Whole.range(file);
         let watched = if is_all { self } else { Self { watch: &|_| Ok(()), ..self } };
@@ -93,7 +103,7 @@ impl<'a> Reading<'a> {
                 rest = Box::new(reader);
             }
             Extent::Exact(range, line) if !is_all => {
-                first = ChunkStart { offset: range.start, line: Some(*line) };
+                first = ChunkStart { offset: range.start, in_rows: false, line: Some(*line) };
                 rest = Box::new(self.file_reader(file, range.clone())?);
             }
             _ => {}
@@ -103,7 +113,10 @@ impl<'a> Reading<'a> {
 
     /// Reads the layout of a file, leaving a stream to be read again.
     pub fn peek<F: InputFormat>(self, format: &F, file: &InputFile) -> Result<Arc<Opened<F::Layout>>> {
-        Ok(self.start(format, file, true)?.opened)
+        match format.indexed() {
+            Some(indexed) => Ok(Opened::new(file, indexed.layout(&self.seekable(file)?)?)),
+            None => Ok(self.start(format, file, true)?.opened),
+        }
     }
 
     /// Keeps a stream in memory if it is no longer than `limit`, so that it has a length and can be read twice.
@@ -112,8 +125,11 @@ impl<'a> Reading<'a> {
         io::copy(&mut stored, &mut io::sink()).map(drop).map_err(Error::io("read", &file.path))
     }
 
-    /// The memory that decompressing a file takes.
-    pub fn decoder_memory(self, file: &InputFile) -> Result<usize> {
+    /// The memory that decompressing or decoding a file takes.
+    pub fn decoder_memory(self, format: &impl InputFormat, file: &InputFile) -> Result<usize> {
+        if let Some(indexed) = format.indexed() {
+            return indexed.memory(&self.seekable(file)?);
+        }
         let Some(codec) = Codec::of(&file.path) else { return Ok(0) };
         let mut head = Bytes::new();
         if !matches!(codec, Codec::Gzip | Codec::Bzip2) {
@@ -176,7 +192,7 @@ impl<'a> Reading<'a> {
         let (path, hint) = (file.path.clone(), format.endless_record_hint());
         let whole_records = Box::new(move |bytes: &[u8]| format.whole_records(&file.layout, bytes));
         let limits = Limits { record: format.record_limit(self.limits.record), ..self.limits };
-        Chunker { input, path, whole_records, hint, limits, next, carry: Bytes::new(), ended: false }
+        Box::new(Cutter { input, path, whole_records, hint, limits, next, carry: Bytes::new(), ended: false })
     }
 
     fn start<F: InputFormat>(self, format: &F, file: &InputFile, keep: bool) -> Result<Start<'a, F::Layout>> {
@@ -201,13 +217,13 @@ impl<'a> Reading<'a> {
             {
                 Some((layout, len)) => {
                     let line = (format.cutting() != Cutting::Anywhere).then_some(1);
-                    let first = ChunkStart { offset: 0, line }.after(&head[..len]);
-                    let opened = Arc::new(Opened { path: path.clone(), layout });
+                    let first = ChunkStart { line, ..ChunkStart::default() }.after(&head[..len]);
+                    let opened = Opened::new(file, layout);
                     return Ok(Start { opened, first, rest: unread(head, len, input, complete), transcoded });
                 }
                 None if complete => return Err(bad_input("it ends inside its header".into())),
                 None if head.len() > self.limits.record => {
-                    let place = Some(Place { path: path.clone(), offset: 0, line: Some(1) });
+                    let place = Some(Place { path: path.clone(), offset: 0, in_rows: false, line: Some(1) });
                     let (size, limit, hint) = (head.len(), self.limits.record, format.endless_record_hint());
                     return Err(Error::RecordTooLarge { place, size, limit, hint });
                 }
@@ -230,15 +246,22 @@ impl<'a> Reading<'a> {
     }
 
     fn file_reader(self, file: &InputFile, range: Range<u64>) -> Result<FileReader<'a>> {
+        Ok(FileReader { stored: self.open_file(file)?, at: range.start, end: range.end, find_edge: None })
+    }
+
+    fn open_file(self, file: &InputFile) -> Result<StoredFile<'a>> {
         let handle = self.storage.open(&file.path).map_err(Error::io("read", &file.path))?;
-        Ok(FileReader {
-            handle,
-            file: file.clone(),
-            at: range.start,
-            end: range.end,
-            find_edge: None,
-            watch: self.watch,
-        })
+        Ok(StoredFile { file: file.clone(), limits: self.limits, handle, watch: self.watch })
+    }
+
+    /// Opens a file that is to be read through its index.
+    fn seekable(self, file: &InputFile) -> Result<StoredFile<'a>> {
+        if file.is_stream() || Codec::of(&file.path).is_some() {
+            let cause = "this format is read from its end, which a pipe or a compressed file does not allow; \
+                         save it as a plain file first";
+            return Err(Error::BadInput { path: file.path.clone(), cause: cause.into() });
+        }
+        self.open_file(file)
     }
 }
 
@@ -287,13 +310,11 @@ type FindEdge<'a> = Box<dyn Fn(&[u8], u64) -> Option<usize> + Send + 'a>;
 
 /// A stretch of a file that must not change while it is read.
 struct FileReader<'a> {
-    handle: Box<dyn ReadFile>,
-    file: InputFile,
+    stored: StoredFile<'a>,
     at: u64,
     end: u64,
     /// While this is set, `end` is only as far as is certain, and moves on to the edge that it finds.
     find_edge: Option<FindEdge<'a>>,
-    watch: &'a (dyn Fn(u64) -> Result<()> + Sync),
 }
 
 impl FileReader<'_> {
@@ -301,7 +322,7 @@ impl FileReader<'_> {
     fn skip_to(&mut self, start: u64, first_record: u64) -> io::Result<u64> {
         let (mut at, mut found) = (start, start == 0);
         while !found {
-            (self.watch)(0).map_err(io::Error::other)?;
+            (self.stored.watch)(0).map_err(io::Error::other)?;
             (at, found) = self.search(at)?;
         }
         self.at = at.max(first_record);
@@ -310,24 +331,14 @@ impl FileReader<'_> {
 
     /// Looks for an edge in one window. Returns the edge and true, or where to look next.
     fn search(&self, from: u64) -> io::Result<(u64, bool)> {
-        let len = self.file.len.unwrap_or(0);
+        let len = self.stored.file.len.unwrap_or(0);
         let window = &mut [0; GLANCE][..(len - from).min(GLANCE as u64) as usize];
-        self.read_checked(window, from)?;
+        self.stored.read_checked(window, from)?;
         Ok(match self.find_edge.as_ref().and_then(|find| find(window, from)) {
             Some(edge) => (from + edge as u64, true),
             None if from + window.len() as u64 == len => (len, true),
             None => (from + (GLANCE - OVERLAP) as u64, false),
         })
-    }
-
-    fn read_checked(&self, buffer: &mut [u8], at: u64) -> io::Result<()> {
-        let outcome = self.handle.read_exact_at(buffer, at);
-        // After the read, so that nothing that was changed gets as far as a mapper.
-        let now = self.handle.status()?;
-        if (Some(now.len), now.version) != (self.file.len, self.file.version) {
-            return Err(io::Error::other(Error::InputChanged(self.file.path.clone())));
-        }
-        outcome
     }
 }
 
@@ -340,9 +351,9 @@ impl Read for FileReader<'_> {
         }
         let count = self.end.saturating_sub(self.at).min(buffer.len() as u64) as usize;
         if count > 0 {
-            self.read_checked(&mut buffer[..count], self.at)?;
+            self.stored.read_checked(&mut buffer[..count], self.at)?;
             self.at += count as u64;
-            (self.watch)(count as u64).map_err(io::Error::other)?;
+            (self.stored.watch)(count as u64).map_err(io::Error::other)?;
         }
         Ok(count)
     }

@@ -221,10 +221,16 @@ fn read_delimited(
         return Ok(None);
     }
     let mut samples: Vec<Sample> = samples.drain(..).flatten().collect();
-    let line_at =
-        |at: usize| ChunkStart { offset: 0, line: Some(first_line) }.after(&bytes[..at]).line.unwrap_or(0);
+    let line_at = |at: usize| {
+        ChunkStart { line: Some(first_line), ..ChunkStart::default() }.after(&bytes[..at]).line.unwrap_or(0)
+    };
     let refuse = |at: usize, cause: String| -> TaskResult<Option<usize>> {
-        let place = Place { path: head.path.into(), offset: (start + at) as u64, line: Some(line_at(at)) };
+        let place = Place {
+            path: head.path.into(),
+            offset: (start + at) as u64,
+            in_rows: false,
+            line: Some(line_at(at)),
+        };
         Err(Error::BadRecord { place, cause }.into())
     };
 

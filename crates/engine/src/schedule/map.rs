@@ -66,7 +66,7 @@ pub(super) fn run(
     let threads = monitor.threads().min(plan.useful_threads);
     let (mut decoder, mut largest_record) = (0, 0);
     for (feed, _, file) in plan.files() {
-        let needed = quietly.decoder_memory(&file)?;
+        let needed = plan.feeds[feed].format.decoder_memory(quietly, &file)?;
         // Files of /proc claim to be empty.
         let by_len = file
             .len

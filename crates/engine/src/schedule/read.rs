@@ -23,6 +23,7 @@ pub(crate) type OpenFile<'a> = (Arc<dyn Any + Send + Sync>, Chunker<'a>);
 pub(crate) trait AnyFormat: Sync {
     fn cutting(&self) -> Cutting;
     fn record_limit(&self, usual: usize) -> usize;
+    fn decoder_memory(&self, reading: Reading<'_>, file: &InputFile) -> Result<usize>;
     fn survey(&self, reading: Reading<'_>, file: &InputFile, size: u64) -> Result<Vec<Extent>>;
     fn open<'a>(
         &'a self,
@@ -39,6 +40,10 @@ impl<F: InputFormat> AnyFormat for F {
 
     fn record_limit(&self, usual: usize) -> usize {
         InputFormat::record_limit(self, usual)
+    }
+
+    fn decoder_memory(&self, reading: Reading<'_>, file: &InputFile) -> Result<usize> {
+        reading.decoder_memory(self, file)
     }
 
     fn survey(&self, reading: Reading<'_>, file: &InputFile, size: u64) -> Result<Vec<Extent>> {
