@@ -7,7 +7,7 @@ use spillfold_record::{Blocks, tag};
 
 /// A fold that works on encoded bytes. It may decline any step, and the reducer then gets several
 /// accumulators for the key, in order. Most jobs want the typed `Fold`, which is built on this.
-pub trait RawFold: Sync {
+pub trait RawFold: Send + Sync {
     /// Whether the result is the same in any order of values. If not, it sees them in input order.
     const COMMUTATIVE: bool;
 

@@ -14,7 +14,7 @@ use crate::schedule::Shuffle;
 
 pub(crate) type AnyBlocks<'a> = Box<dyn Blocks + 'a>;
 
-pub(crate) trait Combine: Sync {
+pub(crate) trait Combine: Send + Sync {
     /// Puts records into the map buffer, as [`Buffer::append`] does.
     fn insert(&self, buffer: &mut Buffer, batch: &Batch, from: usize) -> Result<usize> {
         Ok(buffer.append(batch, from))
@@ -69,7 +69,7 @@ pub(crate) struct ByCombiner<F, K, V>(pub F, pub PhantomData<fn(K, V)>);
 
 impl<K: Key, V: Value, F> Combine for ByCombiner<F, K, V>
 where
-    F: Fn(K::View<'_>, &mut Values<'_, K, V>, &mut Combined<'_, V>) -> TaskResult + Sync,
+    F: Fn(K::View<'_>, &mut Values<'_, K, V>, &mut Combined<'_, V>) -> TaskResult + Send + Sync,
 {
     fn shrink<'a>(&'a self, sorted: AnyBlocks<'a>, shuffle: &'a Shuffle<'a>, last: bool) -> AnyBlocks<'a> {
         // The reducer is about to see these values anyway.
@@ -87,7 +87,7 @@ struct Combining<'a, F, K, V> {
 
 impl<K: Key, V: Value, F> Blocks for Combining<'_, F, K, V>
 where
-    F: Fn(K::View<'_>, &mut Values<'_, K, V>, &mut Combined<'_, V>) -> TaskResult + Sync,
+    F: Fn(K::View<'_>, &mut Values<'_, K, V>, &mut Combined<'_, V>) -> TaskResult + Send + Sync,
 {
     fn fill(&mut self, out: &mut Bytes) -> Result<bool> {
         let (from, ties, mut scratch) = (out.len(), self.shuffle.ties(false), Bytes::new());

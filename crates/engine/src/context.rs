@@ -1,5 +1,6 @@
 //! What a task can see and do, apart from its records.
 
+use std::any::{TypeId, type_name};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -9,12 +10,13 @@ use foldhash::fast::RandomState;
 use spillfold_error::{Error, Result};
 use spillfold_memory::Bytes;
 use spillfold_output::{FileSpec, Piece};
-use spillfold_record::{Key, Text, Value};
+use spillfold_record::block::push_encoded;
+use spillfold_record::{Key, Text, ToKey, ToValue, Value};
 use spillfold_run::Spool;
 
 use crate::named::{check_path, write_line};
 use crate::schedule::Shared;
-use crate::{Cancel, Config, FileKind, Named, OutputFormat, PartNames, Settings, Summary};
+use crate::{Cancel, Config, FileKind, Named, OutputFormat, PartNames, Settings, Summary, Typed};
 
 /// What a buffer for one more named file is taken to cost, so that very many are flushed in time.
 const FILE_OVERHEAD: usize = 512;
@@ -49,10 +51,12 @@ pub struct Context<'a> {
     task: Option<u32>,
     flush_size: usize,
     main_is_text: bool,
+    /// The types of the job's results, if this task may emit them.
+    results_type: Option<TypeId>,
     main: Bytes,
     main_name: String,
     /// Records for named outputs, by the start of their file's name.
-    side: HashMap<Box<str>, usize, RandomState>,
+    side: HashMap<Box<[u8]>, usize, RandomState>,
     side_files: Vec<SideFile>,
     side_size: usize,
 }
@@ -78,6 +82,7 @@ impl<'a> Context<'a> {
             task: None,
             flush_size: job.settings.io_size(),
             main_is_text: job.main_is_text,
+            results_type: job.taps.results_type().filter(|_| !is_map || job.settings.reduces == 0),
             main: Bytes::new(),
             main_name: String::new(),
             side: HashMap::default(),
@@ -148,10 +153,26 @@ impl<'a> Context<'a> {
     ) {
         if !self.main_is_text {
             return self.fail(Error::Usage(
-                "the main output has a format of its own: use `write_to` or `write_as`".into(),
+                "the main output has a format of its own: use `write_to`, `write_as` or `emit_to`".into(),
             ));
         }
         write_line(&mut self.main, self.job.settings.separator.as_bytes(), key, value);
+        self.end_record();
+    }
+
+    /// Adds a record to the job's [results](crate::Ready::results). A mapper can do so only in a job without reducers.
+    #[inline(always)]
+    pub fn emit_to<K: Key, V: Value>(
+        &mut self,
+        _results: Typed<K, V>,
+        key: impl ToKey<Key = K>,
+        value: impl ToValue<Value = V>,
+    ) {
+        if self.results_type != Some(TypeId::of::<Typed<K, V>>()) {
+            return self.fail(no_such_results(type_name::<(K, V)>()));
+        }
+        let outcome = push_encoded(&mut self.main, &key, &value);
+        self.note(outcome);
         self.end_record();
     }
 
@@ -185,10 +206,10 @@ impl<'a> Context<'a> {
         key: <F::Key as Key>::View<'_>,
         value: <F::Value as Value>::View<'_>,
     ) {
-        match &output.name {
+        match output.name.bytes() {
             Some(name) => self.write_side(output, name, true, key, value),
             None => {
-                let outcome = output.format.write(key, value, &mut self.main);
+                let outcome = output.style.format.write(key, value, &mut self.main);
                 self.note(outcome.map_err(|cause| Error::from_task(cause, || "writing the output".into())));
                 self.end_record();
             }
@@ -204,7 +225,7 @@ impl<'a> Context<'a> {
         key: <F::Key as Key>::View<'_>,
         value: <F::Value as Value>::View<'_>,
     ) {
-        self.write_side(output, path, true, key, value);
+        self.write_side(output, path.as_bytes(), true, key, value);
     }
 
     /// Writes to the file with exactly this `path` in the output directory. Only one partition may
@@ -216,35 +237,36 @@ impl<'a> Context<'a> {
         key: <F::Key as Key>::View<'_>,
         value: <F::Value as Value>::View<'_>,
     ) {
-        self.write_side(output, path, false, key, value);
+        self.write_side(output, path.as_bytes(), false, key, value);
     }
 
     fn write_side<F: OutputFormat>(
         &mut self,
         output: &Named<F>,
-        path: &str,
+        path: &[u8],
         numbered: bool,
         key: <F::Key as Key>::View<'_>,
         value: <F::Value as Value>::View<'_>,
     ) {
         let index = match self.side.get(path) {
             Some(&index)
-                if Arc::ptr_eq(&self.side_files[index].kind, &output.kind)
+                if Arc::ptr_eq(&self.side_files[index].kind, &output.style.kind)
                     && self.side_files[index].numbered == numbered =>
             {
                 index
             }
-            _ => match self.add_side_file(path, numbered, &output.kind) {
+            _ => match self.add_side_file(&String::from_utf8_lossy(path), numbered, &output.style.kind) {
                 Ok(index) => index,
                 Err(error) => return self.fail(error),
             },
         };
         let records = &mut self.side_files[index].records;
         let before = records.len();
-        let outcome = output.format.write(key, value, records);
+        let outcome = output.style.format.write(key, value, records);
         self.side_size += records.len() - before;
         self.summary.named_records_out += 1;
-        self.note(outcome.map_err(|cause| Error::from_task(cause, || format!("writing {path}"))));
+        let during = || format!("writing {}", String::from_utf8_lossy(path));
+        self.note(outcome.map_err(|cause| Error::from_task(cause, during)));
         if self.side_size >= self.flush_size {
             self.flush_side();
         }
@@ -265,11 +287,11 @@ impl<'a> Context<'a> {
                 "mappers run side by side, so each needs a file of its own: use `write_under`",
             ));
         }
-        if self.side.contains_key(path) {
+        if self.side.contains_key(path.as_bytes()) {
             self.flush_side();
         }
         let name = if numbered { self.file_name(path, PartNames::WithPhase, kind)? } else { path.into() };
-        self.side.insert(path.into(), self.side_files.len());
+        self.side.insert(path.as_bytes().into(), self.side_files.len());
         self.side_size += FILE_OVERHEAD + 2 * name.len();
         self.side_files.push(SideFile { name, numbered, kind: kind.clone(), records: Bytes::new() });
         Ok(self.side_files.len() - 1)
@@ -346,7 +368,7 @@ impl<'a> Context<'a> {
     #[inline(never)]
     fn flush_main(&mut self) {
         let (job, mut records) = (self.job, std::mem::take(&mut self.main));
-        if self.main_name.is_empty() {
+        if self.main_name.is_empty() && self.results_type.is_none() {
             match self.file_name(&job.settings.basename, job.part_names, &job.main_kind) {
                 Ok(name) => self.main_name = name,
                 Err(error) => self.fail(error),
@@ -382,4 +404,12 @@ impl<'a> Context<'a> {
             });
         self.note(outcome);
     }
+}
+
+#[cold]
+fn no_such_results(types: &str) -> Error {
+    Error::Usage(format!(
+        "this task cannot emit results of type {types}: end the job with `results` or `stream` for \
+         that type, and emit from its reducer if it has one"
+    ))
 }

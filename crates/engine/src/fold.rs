@@ -18,7 +18,7 @@ pub use exact_sum::{ExactSum, ExactTotal};
 ///
 /// An accumulator whose encoding keeps its size is updated in place, which is the quickest. One may
 /// grow to the size of a record; for more than that, use a reducer.
-pub trait Fold<V: Value>: Sync {
+pub trait Fold<V: Value>: Send + Sync {
     /// The accumulator, which is what the reducer gets.
     type Acc: Value;
 
@@ -150,18 +150,18 @@ choice_fold!(First, false);
 choice_fold!(Last, true);
 
 /// A fold whose accumulator is a value: `with(|total: &mut u32, n| *total |= n)`. It sees input order.
-pub fn with<V: Value>(merge: impl Fn(&mut V, V) + Sync) -> impl Fold<V, Acc = V> {
+pub fn with<V: Value>(merge: impl Fn(&mut V, V) + Send + Sync) -> impl Fold<V, Acc = V> {
     Closure::<_, false>(merge)
 }
 
 /// As [`with`], for a `merge` to which the order of values does not matter.
-pub fn commutative<V: Value>(merge: impl Fn(&mut V, V) + Sync) -> impl Fold<V, Acc = V> {
+pub fn commutative<V: Value>(merge: impl Fn(&mut V, V) + Send + Sync) -> impl Fold<V, Acc = V> {
     Closure::<_, true>(merge)
 }
 
 struct Closure<F, const COMMUTATIVE: bool>(F);
 
-impl<V: Value, F: Fn(&mut V, V) + Sync, const COMMUTATIVE: bool> Fold<V> for Closure<F, COMMUTATIVE> {
+impl<V: Value, F: Fn(&mut V, V) + Send + Sync, const COMMUTATIVE: bool> Fold<V> for Closure<F, COMMUTATIVE> {
     type Acc = V;
     const COMMUTATIVE: bool = COMMUTATIVE;
 

@@ -25,7 +25,7 @@ pub enum Phase {
 pub struct Progress {
     /// What it is doing.
     pub phase: Phase,
-    /// The bytes that this phase has been through.
+    /// The bytes that this phase has been through. An iterator's item counts as its `size_of`.
     pub done: u64,
     /// The bytes that it has in all, if that is known.
     pub total: Option<u64>,
@@ -40,7 +40,7 @@ pub struct Rejected<'a> {
     pub file: usize,
     /// What is wrong with it.
     pub cause: &'a str,
-    /// The record, without its terminator.
+    /// The record, without its terminator. An iterator's item has none.
     pub bytes: &'a [u8],
 }
 
@@ -53,6 +53,7 @@ pub struct Cancel(Arc<Switch>);
 #[derive(Default)]
 struct Switch {
     cancelled: AtomicBool,
+    parent: Option<Cancel>,
     cleanups: Mutex<Vec<Weak<Cleanup>>>,
 }
 
@@ -69,7 +70,12 @@ impl Cancel {
 
     /// Whether it has been thrown.
     pub fn is_cancelled(&self) -> bool {
-        self.0.cancelled.load(Relaxed)
+        self.0.cancelled.load(Relaxed) || self.0.parent.as_ref().is_some_and(Self::is_cancelled)
+    }
+
+    /// A switch that this one throws, but that does not throw this one.
+    pub fn child(&self) -> Self {
+        Self(Arc::new(Switch { parent: Some(self.clone()), ..Switch::default() }))
     }
 
     /// Cancels, and removes at once what its jobs would leave behind. For a process that is about
@@ -84,9 +90,11 @@ impl Cancel {
     #[must_use = "the cleanup is forgotten when the guard is dropped"]
     pub fn on_abandon(&self, cleanup: impl Fn() + Send + Sync + 'static) -> Arc<dyn Fn() + Send + Sync> {
         let guard: Arc<Cleanup> = Arc::new(cleanup);
-        let mut cleanups = lock(&self.0.cleanups);
-        cleanups.retain(|cleanup| cleanup.strong_count() > 0);
-        cleanups.push(Arc::downgrade(&guard));
+        for switch in std::iter::successors(Some(self), |switch| switch.0.parent.as_ref()) {
+            let mut cleanups = lock(&switch.0.cleanups);
+            cleanups.retain(|cleanup| cleanup.strong_count() > 0);
+            cleanups.push(Arc::downgrade(&guard));
+        }
         guard
     }
 }

@@ -1,19 +1,25 @@
 //! A job before it has a mapper: its configuration, inputs, outputs and hooks.
 
-use std::collections::HashSet;
+use std::any::Any;
+use std::borrow::Borrow;
 use std::sync::{Arc, Weak};
 
 use rayon::ThreadPool;
 use spillfold_error::{Error, Result, TaskResult};
 use spillfold_output::{Claim, Destination};
-use spillfold_record::{Key, Value};
+use spillfold_record::{Key, ToKey, ToValue, Value};
 use spillfold_run::{Spills, Spool};
 use spillfold_split::{InputFormat, Line, Listing, Reading, Source};
 use spillfold_storage::{Local, Storage};
 
+use crate::named::Style;
+use crate::names::{Name, Names};
+use crate::settings::output_codec;
+use crate::shared_budget::{Lease, Share};
+use crate::taps::Taps;
 use crate::{
     Cancel, Config, Emitter, FileKind, Input, MapInput, Mapped, Mapper, Named, OutputFormat, Progress,
-    Rejected, Settings, TextOutput, key,
+    Records, Rejected, Settings, SharedBudget, TextOutput, key,
 };
 
 /// How part files are named.
@@ -27,28 +33,33 @@ pub enum PartNames {
 }
 
 pub(crate) type ProgressHook<'a> = Arc<dyn Fn(Progress) + Send + Sync + 'a>;
-pub(crate) type RejectHook<'a> = Box<dyn Fn(Rejected<'_>) -> TaskResult + Sync + 'a>;
+pub(crate) type RejectHook<'a> = Box<dyn Fn(Rejected<'_>) -> TaskResult + Send + Sync + 'a>;
+pub(crate) type Pool<'a> = Arc<dyn Borrow<ThreadPool> + Send + Sync + 'a>;
 
-type Step<'a> = Box<dyn FnOnce() -> Result<()> + 'a>;
+type Step<'a> = Box<dyn FnOnce() -> Result<()> + Send + 'a>;
 
 /// An output, and the guard of the cleanup that removes it if the process must end at once.
 pub(crate) type Claimed<'a> = (Claim<'a>, Arc<dyn Fn() + Send + Sync>);
 
 /// A job that is being put together. [`map`](Self::map) moves on to the typed steps.
 ///
-/// Its closures and tasks may borrow anything that lives for `'a`.
+/// Its closures and tasks may borrow anything that lives for `'a`. At every step it can move to another thread.
 pub struct Job<'a> {
     pub(crate) config: Config,
     pub(crate) storage: Arc<dyn Storage>,
     pub(crate) sources: Vec<Source>,
-    destination: Option<Destination<'a>>,
+    pub(crate) destination: Option<Destination<'a>>,
+    pub(crate) taps: Arc<Taps>,
     claimed: Option<Claimed<'a>>,
     pub(crate) after_map: Vec<Step<'a>>,
     pub(crate) before_commit: Vec<Step<'a>>,
     pub(crate) cancel: Cancel,
     pub(crate) on_progress: Option<ProgressHook<'a>>,
     pub(crate) on_rejected: Option<RejectHook<'a>>,
-    pub(crate) pool: Option<&'a ThreadPool>,
+    pub(crate) pool: Option<Pool<'a>>,
+    pub(crate) shared_budget: Option<SharedBudget>,
+    pub(crate) lease: Option<Lease>,
+    pub(crate) share: Option<Share>,
     pub(crate) owns_process: bool,
     /// Memory that the caller holds for the job, and for each of its threads.
     pub(crate) held_memory: usize,
@@ -58,7 +69,9 @@ pub struct Job<'a> {
     pub(crate) main_kind: Option<Arc<FileKind>>,
     pub(crate) header: Vec<u8>,
     pub(crate) recode: Option<Box<dyn crate::Recode>>,
-    pub(crate) names: HashSet<Arc<str>>,
+    pub(crate) names: Names,
+    /// The style of the latest text output, which the next is likely to share.
+    text_style: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Default for Job<'_> {
@@ -75,6 +88,7 @@ impl<'a> Job<'a> {
             storage: Arc::new(Local),
             sources: Vec::new(),
             destination: None,
+            taps: Arc::default(),
             claimed: None,
             after_map: Vec::new(),
             before_commit: Vec::new(),
@@ -82,6 +96,9 @@ impl<'a> Job<'a> {
             on_progress: None,
             on_rejected: None,
             pool: None,
+            shared_budget: None,
+            lease: None,
+            share: None,
             owns_process: false,
             held_memory: 0,
             task_memory: 0,
@@ -89,7 +106,8 @@ impl<'a> Job<'a> {
             main_kind: None,
             header: Vec::new(),
             recode: None,
-            names: HashSet::new(),
+            names: Names::default(),
+            text_style: None,
         }
     }
 
@@ -103,7 +121,8 @@ impl<'a> Job<'a> {
             storage: self.storage.clone(),
             cancel: self.cancel.clone(),
             on_progress: self.on_progress.clone().map(|hook| hook as ProgressHook<'b>),
-            pool: self.pool,
+            pool: self.pool.clone().map(|pool| pool as Pool<'b>),
+            shared_budget: self.shared_budget.clone(),
             owns_process: self.owns_process,
             held_memory: self.held_memory,
             ..Job::new(self.config.clone())
@@ -134,6 +153,27 @@ impl<'a> Job<'a> {
     /// Sets the memory budget, in bytes or as text such as `"512M"`.
     pub fn memory(self, size: impl ToString) -> Self {
         self.set(key::MEMORY, size)
+    }
+
+    /// Takes the job's memory from a budget that it shares with others, and waits for it if need be.
+    pub fn within(mut self, budget: &SharedBudget) -> Self {
+        self.config.set_default(key::MEMORY, budget.usual_share());
+        self.shared_budget = Some(budget.clone());
+        self
+    }
+
+    /// Waits for the job's part of a shared budget, unless it has that already or shares none.
+    pub(crate) fn take_lease(&mut self) -> Result<()> {
+        if let (Some(budget), None) = (&self.shared_budget, &self.lease) {
+            let lease = budget.lease(self.settings()?.memory, &self.cancel)?;
+            (self.share, self.lease) = (Some(lease.0.clone()), Some(lease));
+        }
+        Ok(())
+    }
+
+    /// Sets the most threads that work at once.
+    pub fn threads(self, count: usize) -> Self {
+        self.set(key::THREADS, count)
     }
 
     /// Sets the number of partitions, each with its own reducer and file. With 0 there is no
@@ -181,9 +221,15 @@ impl<'a> Job<'a> {
         })
     }
 
+    pub(crate) fn has_output(&self) -> bool {
+        self.destination.is_some() || self.claimed.is_some()
+    }
+
     pub(crate) fn take_output(&mut self) -> Result<Claimed<'a>> {
         let Some(destination) = self.destination.take() else {
-            return self.claimed.take().ok_or_else(|| Error::Usage("the job has no output".into()));
+            return self.claimed.take().ok_or_else(|| {
+                Error::Usage("the job has no output; give it one, or end it with `results`".into())
+            });
         };
         let claim = Claim::new(self.storage.clone(), destination, self.settings()?.overwrite)?;
         let staging = claim.staging.as_ref().map(Arc::downgrade);
@@ -192,13 +238,13 @@ impl<'a> Job<'a> {
     }
 
     /// Runs `step` when all map tasks have succeeded, before any reducer. An error fails the job.
-    pub fn after_map(mut self, step: impl FnOnce() -> Result<()> + 'a) -> Self {
+    pub fn after_map(mut self, step: impl FnOnce() -> Result<()> + Send + 'a) -> Self {
         self.after_map.push(Box::new(step));
         self
     }
 
     /// Runs `step` when all tasks have succeeded. The output is published only if that succeeds too.
-    pub fn before_commit(mut self, step: impl FnOnce() -> Result<()> + 'a) -> Self {
+    pub fn before_commit(mut self, step: impl FnOnce() -> Result<()> + Send + 'a) -> Self {
         self.before_commit.push(Box::new(step));
         self
     }
@@ -225,35 +271,39 @@ impl<'a> Job<'a> {
     /// Declares a text output with keys `K` and values `V`. Its name is ASCII letters and digits.
     pub fn named_output<K: Key, V: Value>(&mut self, name: &str) -> Result<Named<TextOutput<K, V>>> {
         let separator = self.config.text(key::SEPARATOR, "\t")?;
-        self.named_output_as(name, TextOutput::new(separator))
+        let codec = output_codec(&self.config)?;
+        let latest =
+            self.text_style.take().and_then(|style| style.downcast::<Style<TextOutput<K, V>>>().ok());
+        let style = match latest {
+            Some(style) if style.format.separator == separator && style.kind.codec == codec => style,
+            _ => self.file_format(TextOutput::new(separator))?.style,
+        };
+        self.text_style = Some(style.clone());
+        Ok(Named { name: self.names.declare(name)?, style })
     }
 
     /// Declares an output in any format. Its name is ASCII letters and digits.
     pub fn named_output_as<F: OutputFormat>(&mut self, name: &str, format: F) -> Result<Named<F>> {
-        let name: Arc<str> = name.into();
-        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric()) || &*name == "part" {
-            return Err(Error::Usage(format!(
-                "an output's name is ASCII letters and digits, and not `part`: {name:?}"
-            )));
-        }
-        if !self.names.insert(name.clone()) {
-            return Err(Error::Usage(format!("the output {name} is declared twice")));
-        }
-        Ok(Named { name: Some(name), ..self.file_format(format)? })
+        self.named_output_like(name, &self.file_format(format)?)
+    }
+
+    /// Declares an output that shares the format of `other`, which saves memory where there are very many.
+    pub fn named_output_like<F: OutputFormat>(&mut self, name: &str, other: &Named<F>) -> Result<Named<F>> {
+        Ok(Named { name: self.names.declare(name)?, style: other.style.clone() })
     }
 
     /// Gives the main output a format other than text. Write to it with [`Context::write_to`](crate::Context::write_to)
     /// or [`Mapped::write_as`].
     pub fn main_output_as<F: OutputFormat>(&mut self, format: F) -> Result<Named<F>> {
-        let main = Named { name: None, ..self.file_format(format)? };
-        self.main_kind = Some(main.kind.clone());
+        let main = Named { name: Name::Main, ..self.file_format(format)? };
+        self.main_kind = Some(main.style.kind.clone());
         Ok(main)
     }
 
     /// Declares a format for files that a reducer names with [`Context::write_file`](crate::Context::write_file).
     pub fn file_format<F: OutputFormat>(&self, format: F) -> Result<Named<F>> {
-        let kind = Arc::new(format.file_kind(crate::settings::output_codec(&self.config)?));
-        Ok(Named { name: Some("".into()), format: Arc::new(format), kind })
+        let kind = Arc::new(format.file_kind(output_codec(&self.config)?));
+        Ok(Named { name: Name::new(""), style: Arc::new(Style { format, kind }) })
     }
 
     /// Calls `hook` when a phase begins, and about ten times a second, from any of the job's threads.
@@ -263,7 +313,7 @@ impl<'a> Job<'a> {
     }
 
     /// Goes on past bad records, and hands each to `hook` from any of the job's threads.
-    pub fn on_rejected(mut self, hook: impl Fn(Rejected<'_>) -> TaskResult + Sync + 'a) -> Self {
+    pub fn on_rejected(mut self, hook: impl Fn(Rejected<'_>) -> TaskResult + Send + Sync + 'a) -> Self {
         self.on_rejected = Some(Box::new(hook));
         self
     }
@@ -279,9 +329,12 @@ impl<'a> Job<'a> {
         &self.cancel
     }
 
-    /// Runs on the caller's threads rather than on a private pool.
-    pub fn pool(mut self, pool: &'a ThreadPool) -> Self {
-        self.pool = Some(pool);
+    /// Runs on the caller's rayon pool, as `&pool` or in an `Arc`, rather than on a private one.
+    ///
+    /// The thread that runs the job is one of its workers, and it never waits for the pool to start
+    /// another. So the pool may be busy, or have one thread, and the job may be run from inside it.
+    pub fn pool(mut self, pool: impl Borrow<ThreadPool> + Send + Sync + 'a) -> Self {
+        self.pool = Some(Arc::new(pool));
         self
     }
 
@@ -331,8 +384,7 @@ impl<'a> Job<'a> {
         look(Reading { storage: &*self.storage, limits: settings.limits(settings.memory / 2), watch: &watch })
     }
 
-    /// A buffer of `capacity` bytes that overflows into the job's temporary directory. As the
-    /// output of one job and the input of the next, it chains them without a named file.
+    /// A buffer of `capacity` bytes that overflows into the job's temporary directory.
     pub fn spool(&self, capacity: usize) -> Result<Spool> {
         Ok(Spool::new(self.spills(&self.settings()?), capacity))
     }
@@ -368,10 +420,39 @@ impl<'a> Job<'a> {
     /// Maps the lines of each split with a [`Mapper`] from `new`.
     pub fn map_with<M: Mapper + 'a>(
         mut self,
-        new: impl Fn() -> M + Sync + 'a,
+        new: impl Fn() -> M + Send + Sync + 'a,
     ) -> Mapped<'a, M::Key, M::Value> {
         let input = Input::new(self.take_inputs()).map_with(new);
         self.map_lines(input)
+    }
+
+    /// Maps each item of an iterator with a closure. See [`Input::iter`].
+    pub fn map_iter<I: IntoIterator<IntoIter: Send + 'a, Item: Send>, K: Key, V: Value>(
+        self,
+        items: I,
+        map: impl Fn(I::Item, &mut Emitter<'_, K, V>) -> TaskResult + Send + Sync + 'a,
+    ) -> Mapped<'a, K, V> {
+        self.map_inputs([Input::iter(items).map(map)])
+    }
+
+    /// Takes keys and values as they are, with no mapper.
+    pub fn pairs<K: ToKey + Send, V: ToValue + Send>(
+        self,
+        pairs: impl IntoIterator<Item = (K, V), IntoIter: Send + 'a>,
+    ) -> Mapped<'a, K::Key, V::Value> {
+        self.map_iter(pairs, |(key, value), out| {
+            out.emit(key, value);
+            Ok(())
+        })
+    }
+
+    /// Maps each result of an earlier job with a closure.
+    pub fn map_records<A: Key, B: Value, K: Key, V: Value>(
+        self,
+        records: Records<A, B>,
+        map: impl Fn(A::View<'_>, B::View<'_>, &mut Emitter<'_, K, V>) -> TaskResult + Send + Sync + 'a,
+    ) -> Mapped<'a, K, V> {
+        self.map_inputs([Input::records(records).map(move |(key, value), out| map(key, value, out))])
     }
 
     fn map_lines<K: Key, V: Value>(self, input: MapInput<'a, K, V>) -> Mapped<'a, K, V> {

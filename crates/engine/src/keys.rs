@@ -11,14 +11,14 @@ use spillfold_memory::Bytes;
 use spillfold_record::block::Span;
 
 /// Sets the partition prefixes of a block's keys, given their length and the number of partitions.
-pub(crate) type Partitioner<'a> = Box<dyn Fn(&mut [u8], usize, u32) -> Result<()> + Sync + 'a>;
+pub(crate) type Partitioner<'a> = Box<dyn Fn(&mut [u8], usize, u32) -> Result<()> + Send + Sync + 'a>;
 
 /// The length of the group at the start of an encoded key, with a buffer to work in.
-pub(crate) type Grouping<'a> = Box<dyn Fn(&[u8], &mut Bytes) -> Result<usize> + Sync + 'a>;
+pub(crate) type Grouping<'a> = Box<dyn Fn(&[u8], &mut Bytes) -> Result<usize> + Send + Sync + 'a>;
 
 /// Compiles a choice of partition for one encoded key into a loop over a block.
 pub(crate) fn partitioner<'a>(
-    choose: impl Fn(&[u8], &mut Bytes, u32) -> Result<u32> + Sync + 'a,
+    choose: impl Fn(&[u8], &mut Bytes, u32) -> Result<u32> + Send + Sync + 'a,
 ) -> Partitioner<'a> {
     Box::new(move |block, prefix_len, partitions| {
         let (mut at, mut scratch) = (0, Bytes::new());

@@ -5,6 +5,7 @@
 //! The API is typed; the scheduler is not. Each typed part (a mapper with its format, a fold, a
 //! partitioner, a reducer) is compiled into a loop over a whole chunk or block, behind one `dyn` call.
 
+mod capture;
 mod combine;
 pub mod config;
 mod context;
@@ -13,16 +14,26 @@ mod emitter;
 pub mod fold;
 mod groups;
 mod hooks;
+mod iterator;
 mod job;
 mod keys;
 mod mapped;
 mod mapper;
 mod named;
+mod names;
+mod pipe;
 mod recode;
+mod records;
 mod reducer;
+mod results;
 mod schedule;
 mod settings;
+mod shared_budget;
+mod sorter;
+mod taps;
+mod trace;
 
+pub use capture::Captured;
 pub use combine::Combined;
 pub use config::Config;
 pub use context::{Context, SplitInfo};
@@ -31,13 +42,17 @@ pub use emitter::Emitter;
 pub use fold::Fold;
 pub use groups::Values;
 pub use hooks::{Cancel, Phase, Progress, Rejected};
+pub use iterator::{Items, IterInput};
 pub use job::{Job, PartNames};
 pub use mapped::{Mapped, Ready};
 pub use mapper::{Input, MapInput, Mapper};
 pub use named::{FileKind, Named, OutputFormat, TextOutput};
 pub use recode::{Recode, Store};
+pub use records::{Records, Typed};
 pub use reducer::Reducer;
 pub use settings::{Settings, key};
+pub use shared_budget::SharedBudget;
+pub use sorter::Sorter;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

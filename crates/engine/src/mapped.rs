@@ -11,21 +11,24 @@ use spillfold_record::{Key, KeyReader, ToKey, Value, hash_bytes, partition_of_ha
 use crate::combine::{ByCombiner, ByFold, Combine};
 use crate::fold::Encoded;
 use crate::keys::{Grouping, Partitioner, partitioner};
-use crate::reducer::{EachRecord, FromClosure, FromFactory, NewReducer, Reduce, Typed};
+use crate::reducer::{ByGroup, EachRecord, FromClosure, FromFactory, NewReducer, Reduce};
 use crate::schedule::{self, AnyInputs, WriteBlock};
-use crate::{Combined, Context, Fold, Job, MapInput, Named, OutputFormat, Reducer, Summary, Values};
+use crate::shared_budget::Share;
+use crate::{
+    Combined, Context, Fold, Job, MapInput, Named, OutputFormat, Reducer, Settings, Summary, Values,
+};
 
 /// A job whose reducer will get keys `K` and values `V`.
 #[must_use = "a job does nothing until it is run"]
 pub struct Mapped<'a, K, V> {
-    parts: Parts<'a>,
+    pub(crate) parts: Parts<'a>,
     types: PhantomData<fn(K, V)>,
 }
 
 /// A complete job.
 #[must_use = "a job does nothing until it is run"]
 pub struct Ready<'a> {
-    parts: Parts<'a>,
+    pub(crate) parts: Parts<'a>,
     reduce: Box<dyn Reduce + 'a>,
 }
 
@@ -48,7 +51,7 @@ pub(crate) struct Parts<'a> {
 
 /// Compiles a way to write one record into a loop over a block.
 fn each_record<'a, K: Key, V: Value>(
-    write: impl Fn(K::View<'_>, V::View<'_>, &mut Context<'_>) + Sync + 'a,
+    write: impl Fn(K::View<'_>, V::View<'_>, &mut Context<'_>) + Send + Sync + 'a,
 ) -> WriteBlock<'a> {
     Box::new(move |block, out| {
         let mut scratch = Bytes::new();
@@ -66,7 +69,7 @@ fn write_text<K: Key, V: Value>(key: K::View<'_>, value: V::View<'_>, out: &mut 
 
 impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
     pub(crate) fn new(job: Job<'a>, inputs: Vec<MapInput<'a, K, V>>, mistake: Option<Error>) -> Self {
-        let unread = "`map_inputs` reads only the inputs that it is given: pass it the job's `take_inputs()`";
+        let unread = "this mapper would leave the job's `input` unread: pass `take_inputs()` to `map_inputs`";
         let parts = Parts {
             mistake: mistake.or((!job.sources.is_empty()).then(|| Error::Usage(unread.into()))),
             job,
@@ -93,6 +96,10 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
     pub fn fold_raw<F: RawFold + 'a, Acc: Value>(mut self, fold: F) -> Mapped<'a, K, Acc> {
         self.set_combine(Box::new(ByFold(fold)));
         (self.parts.is_folded, self.parts.ordered) = (true, !F::COMMUTATIVE);
+        self.retyped()
+    }
+
+    pub(crate) fn retyped<L, W>(self) -> Mapped<'a, L, W> {
         Mapped { parts: self.parts, types: PhantomData }
     }
 
@@ -100,7 +107,10 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
     /// values of a key by others. It runs any number of times, or never. A fold is quicker.
     pub fn combine(
         mut self,
-        combiner: impl Fn(K::View<'_>, &mut Values<'_, K, V>, &mut Combined<'_, V>) -> TaskResult + Sync + 'a,
+        combiner: impl Fn(K::View<'_>, &mut Values<'_, K, V>, &mut Combined<'_, V>) -> TaskResult
+        + Send
+        + Sync
+        + 'a,
     ) -> Self {
         self.set_combine(Box::new(ByCombiner(combiner, PhantomData)));
         self
@@ -121,7 +131,7 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
 
     /// Chooses each key's partition, from 0 to one less than the count that `choose` is given.
     /// The keys of one group must share a partition. The default is Hadoop's hash of the group.
-    pub fn partition_by(mut self, choose: impl Fn(K::View<'_>, u32) -> u32 + Sync + 'a) -> Self {
+    pub fn partition_by(mut self, choose: impl Fn(K::View<'_>, u32) -> u32 + Send + Sync + 'a) -> Self {
         let choose = move |key: &[u8], scratch: &mut Bytes, partitions| {
             Ok(choose(K::decode(key, scratch)?, partitions))
         };
@@ -152,24 +162,24 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
     /// Gives each key to `reduce`, on all cores. Their output is joined in key order.
     pub fn reduce(
         self,
-        reduce: impl Fn(K::View<'_>, &mut Values<'_, K, V>, &mut Context<'_>) -> TaskResult + Sync + 'a,
+        reduce: impl Fn(K::View<'_>, &mut Values<'_, K, V>, &mut Context<'_>) -> TaskResult + Send + Sync + 'a,
     ) -> Ready<'a> {
         self.reduce_by(FromClosure(reduce))
     }
 
     /// Gives the keys of each partition to a [`Reducer`] from `new`.
-    pub fn reduce_with<R: Reducer<K, V>>(self, new: impl Fn() -> R + Sync + 'a) -> Ready<'a> {
+    pub fn reduce_with<R: Reducer<K, V>>(self, new: impl Fn() -> R + Send + Sync + 'a) -> Ready<'a> {
         self.reduce_by(FromFactory(new))
     }
 
     fn reduce_by(self, new: impl NewReducer<K, V> + 'a) -> Ready<'a> {
-        Ready { parts: self.parts, reduce: Box::new(Typed(new, PhantomData)) }
+        Ready { parts: self.parts, reduce: Box::new(ByGroup(new, PhantomData)) }
     }
 
     /// Gives each record in turn to `write`, on all cores, for a job that has no use for groups.
     pub fn reduce_each(
         self,
-        write: impl Fn(K::View<'_>, V::View<'_>, &mut Context<'_>) + Sync + 'a,
+        write: impl Fn(K::View<'_>, V::View<'_>, &mut Context<'_>) + Send + Sync + 'a,
     ) -> Ready<'a> {
         Ready { parts: self.parts, reduce: Box::new(EachRecord::<_, K, V>(write, PhantomData)) }
     }
@@ -180,15 +190,23 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
     }
 
     /// Writes each key and value to `output`, with or without a shuffle.
-    pub fn write_as<F: OutputFormat<Key = K, Value = V>>(mut self, output: &Named<F>) -> Ready<'a> {
-        let (unshuffled, shuffled) = (output.clone(), output.clone());
+    pub fn write_as<F: OutputFormat<Key = K, Value = V>>(self, output: &Named<F>) -> Ready<'a> {
+        let output = output.clone();
+        self.write_each(move |key, value, out| out.write_to(&output, key, value))
+    }
+
+    /// Gives each record to `write`, with or without a shuffle.
+    pub(crate) fn write_each(
+        mut self,
+        write: impl Fn(K::View<'_>, V::View<'_>, &mut Context<'_>) + Clone + Send + Sync + 'a,
+    ) -> Ready<'a> {
         self.parts.write_unshuffled = match self.parts.is_folded {
             true => Box::new(|_, _| {
                 Err(Error::Usage("this output takes a fold's results, so the job needs a reducer".into()))
             }),
-            false => each_record::<K, V>(move |key, value, out| out.write_to(&unshuffled, key, value)),
+            false => each_record::<K, V>(write.clone()),
         };
-        self.reduce_each(move |key, value, out| out.write_to(&shuffled, key, value))
+        self.reduce_each(write)
     }
 
     /// Runs the job with the [identity reducer](Self::write_text).
@@ -217,7 +235,7 @@ impl<'a, G: Key, S: Key, V: Value> Mapped<'a, (G, S), V> {
 impl<'a, V: Value> Mapped<'a, Vec<u8>, V> {
     /// Secondary sort for keys that you encode yourself: `len` says how many bytes of a key make its
     /// group. No group may be the start of another.
-    pub fn group_by_prefix(mut self, len: impl Fn(&[u8]) -> usize + Clone + Sync + 'a) -> Self {
+    pub fn group_by_prefix(mut self, len: impl Fn(&[u8]) -> usize + Clone + Send + Sync + 'a) -> Self {
         let group_len = len.clone();
         self.parts.grouping = Some(Box::new(move |key, _| Ok(group_len(key))));
         self.parts.default_partitioner = partitioner(move |key, _, partitions| {
@@ -229,7 +247,33 @@ impl<'a, V: Value> Mapped<'a, Vec<u8>, V> {
 
 impl Ready<'_> {
     /// Runs the job to its end. If it fails, it leaves no output and any earlier output as it was.
-    pub fn run(self) -> Result<Summary> {
-        schedule::run(self.parts, &*self.reduce)
+    pub fn run(mut self) -> Result<Summary> {
+        let mut job = self.parts.job;
+        let Settings { memory, reduces, .. } = job.settings()?;
+        let _span = tracing::info_span!(target: "spillfold", "job", memory, reducers = reduces).entered();
+        job.take_lease()?;
+        let _working = job.share.as_ref().map(Share::work);
+        if !job.before_commit.is_empty()
+            && let Some(lease) = job.lease.take()
+        {
+            // The job's buffers are gone by then, and a step may run another job.
+            job.before_commit.insert(
+                0,
+                Box::new(move || {
+                    drop(lease);
+                    Ok(())
+                }),
+            );
+        }
+        let handles = job.names.close();
+        self.parts.job = job.holding_already(handles);
+        let outcome = schedule::run(self.parts, &*self.reduce);
+        match &outcome {
+            Ok(Summary { records_in, records_out, spill_runs, spill_bytes, .. }) => {
+                tracing::info!(target: "spillfold", records_in, records_out, spill_runs, spill_bytes, "succeeded");
+            }
+            Err(error) => tracing::warn!(target: "spillfold", %error, "failed"),
+        }
+        outcome
     }
 }

@@ -90,7 +90,7 @@ impl<F: InputFormat> Input<F> {
     /// Maps with a [`Mapper`] from `new` for each split.
     pub fn map_with<'a, M: Mapper<F> + 'a>(
         self,
-        new: impl Fn() -> M + Sync + 'a,
+        new: impl Fn() -> M + Send + Sync + 'a,
     ) -> MapInput<'a, M::Key, M::Value>
     where
         F: 'a,

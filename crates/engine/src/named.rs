@@ -8,6 +8,8 @@ use spillfold_error::TaskResult;
 use spillfold_memory::Bytes;
 use spillfold_record::{Key, Value};
 
+use crate::names::Name;
+
 /// A way to write records of one type to files.
 pub trait OutputFormat: Send + Sync + 'static {
     /// The type of the keys.
@@ -45,7 +47,7 @@ pub struct FileKind {
 
 /// Lines of key, separator and value.
 pub struct TextOutput<K, V> {
-    separator: String,
+    pub(crate) separator: String,
     types: PhantomData<fn(K, V)>,
 }
 
@@ -98,15 +100,19 @@ pub(crate) fn write_line(
 
 /// An output that a [`Job`](crate::Job) has declared. Tasks write to it through their [`Context`](crate::Context).
 pub struct Named<F> {
-    /// `None` for the main output.
-    pub(crate) name: Option<Arc<str>>,
-    pub(crate) format: Arc<F>,
-    pub(crate) kind: Arc<FileKind>,
+    pub(crate) name: Name,
+    pub(crate) style: Arc<Style<F>>,
+}
+
+/// What any number of outputs can share.
+pub(crate) struct Style<F> {
+    pub format: F,
+    pub kind: Arc<FileKind>,
 }
 
 impl<F> Clone for Named<F> {
     fn clone(&self) -> Self {
-        Self { name: self.name.clone(), format: self.format.clone(), kind: self.kind.clone() }
+        Self { name: self.name.clone(), style: self.style.clone() }
     }
 }
 

@@ -59,7 +59,7 @@ where
 }
 
 /// A job's reducer, whatever its types.
-pub(crate) trait Reduce: Sync {
+pub(crate) trait Reduce: Send + Sync {
     fn has_independent_keys(&self) -> bool;
 
     /// Runs one instance on the groups of `partition` that come next from `source`.
@@ -73,7 +73,7 @@ pub(crate) trait Reduce: Sync {
 }
 
 /// Makes instances of a reducer, which may borrow from it.
-pub(crate) trait NewReducer<K: Key, V: Value>: Sync {
+pub(crate) trait NewReducer<K: Key, V: Value>: Send + Sync {
     type Reducer<'s>: Reducer<K, V>
     where
         Self: 's;
@@ -85,7 +85,7 @@ pub(crate) struct FromClosure<F>(pub F);
 
 impl<K: Key, V: Value, F> NewReducer<K, V> for FromClosure<F>
 where
-    F: Fn(K::View<'_>, &mut Values<'_, K, V>, &mut Context<'_>) -> TaskResult + Sync,
+    F: Fn(K::View<'_>, &mut Values<'_, K, V>, &mut Context<'_>) -> TaskResult + Send + Sync,
 {
     type Reducer<'s>
         = Stateless<'s, F>
@@ -99,7 +99,7 @@ where
 
 pub(crate) struct FromFactory<F>(pub F);
 
-impl<K: Key, V: Value, R: Reducer<K, V>, F: Fn() -> R + Sync> NewReducer<K, V> for FromFactory<F> {
+impl<K: Key, V: Value, R: Reducer<K, V>, F: Fn() -> R + Send + Sync> NewReducer<K, V> for FromFactory<F> {
     type Reducer<'s>
         = R
     where
@@ -110,9 +110,9 @@ impl<K: Key, V: Value, R: Reducer<K, V>, F: Fn() -> R + Sync> NewReducer<K, V> f
     }
 }
 
-pub(crate) struct Typed<N, K, V>(pub N, pub PhantomData<fn(K, V)>);
+pub(crate) struct ByGroup<N, K, V>(pub N, pub PhantomData<fn(K, V)>);
 
-impl<K: Key, V: Value, N: NewReducer<K, V>> Reduce for Typed<N, K, V> {
+impl<K: Key, V: Value, N: NewReducer<K, V>> Reduce for ByGroup<N, K, V> {
     fn has_independent_keys(&self) -> bool {
         <N::Reducer<'_> as Reducer<K, V>>::INDEPENDENT_KEYS
     }
@@ -139,7 +139,7 @@ impl<K: Key, V: Value, N: NewReducer<K, V>> Reduce for Typed<N, K, V> {
 /// A closure that takes records one by one.
 pub(crate) struct EachRecord<F, K, V>(pub F, pub PhantomData<fn(K, V)>);
 
-impl<K: Key, V: Value, F: Fn(K::View<'_>, V::View<'_>, &mut Context<'_>) + Sync> Reduce
+impl<K: Key, V: Value, F: Fn(K::View<'_>, V::View<'_>, &mut Context<'_>) + Send + Sync> Reduce
     for EachRecord<F, K, V>
 {
     fn has_independent_keys(&self) -> bool {

@@ -24,7 +24,7 @@ use spillfold_storage::Storage;
 pub(crate) use collect::{Collector, WriteBlock};
 pub(crate) use map::AnyInputs;
 pub(crate) use monitor::panic_error;
-pub(crate) use read::{MapSide, Reader};
+pub(crate) use read::{AnyFormat, MapSide, MapTask, OpenFile, Reader};
 
 use crate::combine::Combine;
 use crate::job::RejectHook;
@@ -32,6 +32,7 @@ use crate::keys::Keys;
 use crate::mapped::Parts;
 use crate::recode::Recoded;
 use crate::reducer::Reduce;
+use crate::taps::{Tapped, Taps};
 use crate::{Config, FileKind, PartNames, Phase, Settings, Summary};
 use monitor::Monitor;
 
@@ -49,6 +50,7 @@ pub(crate) struct Shared<'a> {
     pub monitor: &'a Monitor<'a>,
     pub on_rejected: Option<&'a RejectHook<'a>>,
     pub output: &'a dyn Append,
+    pub taps: &'a Taps,
     pub main_kind: Arc<FileKind>,
     pub main_is_text: bool,
     pub part_names: PartNames,
@@ -58,7 +60,7 @@ impl Shared<'_> {
     /// Whether even tasks with files of their own write one after another. Compressed files must,
     /// or they would push each other out of memory, and their members would end by chance.
     fn writes_in_turns(&self) -> bool {
-        !self.output.is_directory() || self.main_kind.codec.is_some()
+        !self.output.is_directory() || self.main_kind.codec.is_some() || self.taps.results_type().is_some()
     }
 }
 
@@ -118,7 +120,8 @@ pub(crate) fn run(parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary> {
         large_records: Mutex::new(()),
         monitor: &monitor,
         on_rejected: job.on_rejected.as_ref(),
-        output: &recoded,
+        output: &Tapped { taps: &job.taps, output: &recoded },
+        taps: &job.taps,
         main_kind,
         main_is_text: job.main_kind.is_none(),
         part_names: job.part_names,

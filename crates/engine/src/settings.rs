@@ -48,7 +48,7 @@ pub mod key {
     pub const MAX_LINE_LENGTH: &str = "mapreduce.input.linerecordreader.line.maxlength";
 }
 
-const LEAST_MEMORY: usize = 16 << 20;
+pub(crate) const LEAST_MEMORY: usize = 16 << 20;
 /// Lengths in a block have 32 bits, and an emitted record may be twice this.
 const LARGEST_RECORD: usize = 512 << 20;
 const USUAL_SPLIT: u64 = 32 << 20;

@@ -10,7 +10,7 @@ pub use size::Size;
 /// The result of anything that the engine does.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Any error of the caller's. It comes back whole from [`Error::downcast_ref`].
+/// Any error of the caller's. It comes back whole from [`Error::downcast`].
 pub type TaskError = Box<dyn std::error::Error + Send + Sync>;
 
 /// What mappers and reducers return. `?` works on any error, and `Err("text".into())` makes one.
@@ -104,11 +104,25 @@ impl Error {
         source.downcast().map_or_else(|source| Self::Task { during: during(), source }, |own| *own)
     }
 
-    /// The error that a mapper or reducer returned, if it is an `E`.
+    /// The error that a task, a hook, a reader or a writer returned, if it is an `E`.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         match self {
             Self::Task { source, .. } => source.downcast_ref(),
+            Self::Io { source, .. } => source.get_ref()?.downcast_ref(),
             _ => None,
+        }
+    }
+
+    /// As [`downcast_ref`](Self::downcast_ref), by value. Any other error comes back as it was.
+    pub fn downcast<E: std::error::Error + Send + Sync + 'static>(self) -> Result<E> {
+        match self {
+            Self::Task { during, source } => {
+                source.downcast().map(|own| *own).map_err(|source| Self::Task { during, source })
+            }
+            Self::Io { action, path, source } => {
+                source.downcast().map_err(|source| Self::Io { action, path, source })
+            }
+            other => Err(other),
         }
     }
 

@@ -1,11 +1,13 @@
-//! Memory: how much a job may hold ([`Budget`]), what it holds it in ([`Bytes`], [`Region`]), and
-//! the vector code that scans it ([`simd`]).
+//! Memory: how much a job may hold ([`Budget`]), what it holds it in ([`Bytes`], [`Region`]), the
+//! vector code that scans it ([`simd`]), and how borrowed data reaches other threads ([`lend`]).
 //!
 //! All of spillfold's unsafe code is in this crate, behind safe functions.
 
 mod budget;
 #[allow(unsafe_code)]
 mod bytes;
+#[allow(unsafe_code)]
+mod loan;
 #[allow(unsafe_code)]
 mod region;
 #[allow(unsafe_code)]
@@ -14,4 +16,5 @@ pub mod system;
 
 pub use budget::{Budget, Reservation};
 pub use bytes::{Bytes, PADDING};
+pub use loan::{Loan, lend};
 pub use region::{Region, trim_allocator};

@@ -12,8 +12,8 @@ use std::ops::Range;
 use spillfold_error::Result;
 use spillfold_memory::{Bytes, simd};
 
-use crate::ToValue;
 use crate::tag::Tag;
+use crate::{ToKey, ToValue};
 
 /// The size at which a block is full. It stays in the processor's nearest caches.
 pub const BLOCK_SIZE: usize = 32 << 10;
@@ -73,6 +73,7 @@ impl Span {
     }
 
     /// The record at `at`, if all of it is there.
+    #[inline(always)]
     pub fn whole_at(bytes: &[u8], at: usize) -> Option<Self> {
         let header = if *bytes.get(at)? == LONG { LONG_HEADER } else { SHORT_HEADER };
         (at + header <= bytes.len()).then(|| Self::at(bytes, at)).filter(|span| span.end <= bytes.len())
@@ -108,6 +109,12 @@ impl Span {
 pub fn spans(block: &[u8]) -> impl Iterator<Item = Span> {
     let mut at = 0;
     std::iter::from_fn(move || (at < block.len()).then(|| Span::at(block, at)).inspect(|span| at = span.end))
+}
+
+/// The records at the start of `bytes`, as far as they are whole.
+#[inline]
+pub fn whole_spans(bytes: &[u8]) -> impl Iterator<Item = Span> {
+    std::iter::successors(Span::whole_at(bytes, 0), |span| Span::whole_at(bytes, span.end))
 }
 
 /// A record that is being written at the end of a block: append the key, then the value.
@@ -168,6 +175,25 @@ pub fn push(out: &mut Bytes, key: &[u8], value: &[u8]) {
     draft.end_key(out);
     out.extend(value);
     draft.finish(out);
+}
+
+/// Appends a typed record, or nothing if it cannot be encoded.
+#[inline(always)]
+pub fn push_encoded(out: &mut Bytes, key: &impl ToKey, value: &impl ToValue) -> Result<()> {
+    if key.as_encoded().is_some_and(|key| push_short(out, 0, key, Tag::default(), value)) {
+        return Ok(());
+    }
+    let mut draft = Draft::begin(out);
+    let encoded = key.encode(out).and_then(|()| {
+        draft.end_key(out);
+        value.encode(out)
+    });
+    if encoded.is_ok() {
+        draft.finish(out)
+    } else {
+        draft.abandon(out)
+    }
+    encoded
 }
 
 /// Appends a record with one check of room, if its key and value are short. The key follows

@@ -29,6 +29,9 @@ pub trait Key: Sized + 'static {
         Self::decode_part(&mut KeyReader::new(encoded, scratch))
     }
 
+    /// Makes a key that outlives its encoding.
+    fn own(view: Self::View<'_>) -> Self;
+
     /// The hash that picks a partition: Hadoop's for text and numbers. It never changes between versions.
     fn hash(_key: &Self::View<'_>, encoded: &[u8]) -> i32 {
         // Mixed, because the low bits of Hadoop's hash are poor on fixed-width parts.
@@ -167,6 +170,11 @@ macro_rules! scalar_key {
             }
 
             #[inline]
+            fn own(view: Self) -> Self {
+                view
+            }
+
+            #[inline]
             fn hash(key: &Self, _: &[u8]) -> i32 {
                 $hash(*key)
             }
@@ -234,6 +242,11 @@ macro_rules! string_key {
             }
 
             #[inline]
+            fn own(view: &$view) -> Self {
+                view.to_owned()
+            }
+
+            #[inline]
             fn hash(key: &&$view, _: &[u8]) -> i32 {
                 hash_bytes(key.as_ref())
             }
@@ -294,6 +307,8 @@ impl Key for () {
         Ok(())
     }
 
+    fn own((): ()) {}
+
     fn hash((): &(), _: &[u8]) -> i32 {
         0
     }
@@ -316,6 +331,10 @@ impl<K: Key> Key for Option<K> {
 
     fn decode_part<'a>(reader: &mut KeyReader<'a>) -> Result<Self::View<'a>> {
         bool::decode_part(reader)?.then(|| K::decode_part(reader)).transpose()
+    }
+
+    fn own(view: Self::View<'_>) -> Self {
+        view.map(K::own)
     }
 
     fn write_text(key: &Self::View<'_>, out: &mut Bytes) -> bool {
@@ -344,6 +363,11 @@ impl<K: Key> Key for Reverse<K> {
     }
 
     #[inline]
+    fn own(view: Self::View<'_>) -> Self {
+        Reverse(K::own(view.0))
+    }
+
+    #[inline]
     fn write_text(key: &Self::View<'_>, out: &mut Bytes) -> bool {
         K::write_text(&key.0, out)
     }
@@ -369,6 +393,11 @@ macro_rules! tuple_key {
             #[inline]
             fn decode_part<'a>(reader: &mut KeyReader<'a>) -> Result<Self::View<'a>> {
                 Ok(($($name::decode_part(reader)?,)*))
+            }
+
+            #[inline]
+            fn own(view: Self::View<'_>) -> Self {
+                ($($name::own(view.$index),)*)
             }
 
             #[inline]

@@ -19,6 +19,11 @@ impl<T: Serialize + DeserializeOwned + 'static> Key for Serde<T> {
         T::deserialize(&mut Decoder(reader)).map_err(encoding_error::<T>)
     }
 
+    #[inline]
+    fn own(view: T) -> Self {
+        Self(view)
+    }
+
     fn write_text(key: &T, out: &mut Bytes) -> bool {
         Text::write_text(&Serde(key), out)
     }

@@ -12,7 +12,7 @@ use crate::Indexed;
 ///
 /// Files arrive decompressed, in chunks. The format says where the last whole record of a chunk
 /// ends, and takes chunks apart on many threads at once.
-pub trait InputFormat: Sync {
+pub trait InputFormat: Send + Sync {
     /// What a mapper gets, borrowed from the chunk.
     type Record<'a>;
 

@@ -4,6 +4,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use spillfold_memory::{Loan, lend};
+
 /// An input: a file, a directory, a glob, or something that can be read only once.
 /// Any path converts into one.
 #[derive(Clone)]
@@ -27,6 +29,14 @@ impl Source {
         Self(Origin::Stream(Stream::new(name.into(), None, Box::new(reader))))
     }
 
+    /// Runs `scope` with a [reader](Self::reader) that borrows, such as an entry of an archive.
+    /// Once `scope` has returned, the source can no longer be read.
+    pub fn lend<T>(name: impl Into<PathBuf>, reader: impl Read + Send, scope: impl FnOnce(Self) -> T) -> T {
+        let reader = Mutex::new(reader);
+        let read = |buffer: &mut [u8]| reader.lock().unwrap_or_else(PoisonError::into_inner).read(buffer);
+        lend(&read, |loan| scope(Self::reader(name, Lent(loan.clone()))))
+    }
+
     /// What an argument of a program names: standard input for `-`, and otherwise a path.
     pub fn argument(argument: impl AsRef<Path>) -> Self {
         if argument.as_ref() == Path::new("-") { Self::stdin() } else { argument.into() }
@@ -36,6 +46,15 @@ impl Source {
 impl<P: AsRef<Path>> From<P> for Source {
     fn from(path: P) -> Self {
         Self(Origin::Path(path.as_ref().into()))
+    }
+}
+
+struct Lent(Loan<[u8], io::Result<usize>>);
+
+impl Read for Lent {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let too_late = || Err(io::Error::other("its loan is over; run the job inside `Source::lend`"));
+        self.0.call(buffer).unwrap_or_else(too_late)
     }
 }
 

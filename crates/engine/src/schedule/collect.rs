@@ -13,7 +13,7 @@ use super::{Shared, Shuffle, merge};
 use crate::Context;
 
 /// Writes a block of emitted records to a task's output.
-pub(crate) type WriteBlock<'a> = Box<dyn Fn(&[u8], &mut Context<'_>) -> Result<()> + Sync + 'a>;
+pub(crate) type WriteBlock<'a> = Box<dyn Fn(&[u8], &mut Context<'_>) -> Result<()> + Send + Sync + 'a>;
 
 pub(crate) enum Collector<'a> {
     Sorting(Box<Sorter<'a>>),

@@ -20,7 +20,7 @@ use crate::{Context, Emitter, Job, MapInput, Phase, SplitInfo, Summary};
 const MOST_GROWTH: usize = 8;
 
 /// A job's inputs, whatever they emit.
-pub(crate) trait AnyInputs: Sync {
+pub(crate) trait AnyInputs: Send + Sync {
     fn list(&self, job: &Job<'_>) -> Result<Vec<Arc<Listing>>>;
     fn feeds<'a>(&'a self, listings: &'a [Arc<Listing>], by_split: bool) -> Vec<Feed<'a>>;
     fn work<'a>(

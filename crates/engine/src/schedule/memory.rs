@@ -16,8 +16,6 @@ use crate::{Job, Settings};
 const PROCESS_GROWTH: usize = 1 << 20;
 /// A thread's stack as far as it is touched, and its share of the allocator.
 const THREAD: usize = 96 << 10;
-/// A declared output's name and handle.
-const NAMED_OUTPUT: usize = 48;
 
 /// How many copies of the largest record one map worker can hold at once: as it was read, in the
 /// mapper's hands, and as a key and a value in the batch, in a buffer of its own and on its way to disk.
@@ -51,10 +49,7 @@ pub fn budget(
     };
     let mut held = vec![
         budget.reserve(so_far, "the program and its list of input files")?,
-        budget.reserve(
-            job.held_memory + job.names.len() * NAMED_OUTPUT,
-            "what the job holds beside its records",
-        )?,
+        budget.reserve(job.held_memory, "what the job holds beside its records")?,
         // Twice the marks, because cutting ranges makes a list of them.
         budget.reserve(2 * marks_memory(settings), "the indexes of runs")?,
     ];

@@ -6,19 +6,25 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use rayon::ThreadPoolBuilder;
 use spillfold_error::{Error, Result};
-use spillfold_memory::Bytes;
+use spillfold_memory::{Bytes, lend};
 use spillfold_record::Blocks;
+use tracing::{debug_span, info_span};
 
-use crate::job::ProgressHook;
+use crate::job::{Pool, ProgressHook};
+use crate::shared_budget::Share;
+use crate::trace::Trace;
 use crate::{Cancel, Job, Phase, Progress, Settings, lock};
 
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 
 pub(crate) struct Monitor<'a> {
     cancel: Cancel,
-    callers_pool: Option<&'a ThreadPool>,
+    callers_pool: Option<Pool<'a>>,
+    share: Option<Share>,
+    /// The span of the current phase.
+    trace: Mutex<Trace>,
     threads: usize,
     /// The rank of the earliest failure, or `u64::MAX`. A record's rank is its place in the input.
     failed_at: AtomicU64,
@@ -36,10 +42,13 @@ pub(crate) fn panic_error(payload: Box<dyn Any + Send>, during: String) -> Error
 
 impl<'a> Monitor<'a> {
     pub fn new(job: &Job<'a>, settings: &Settings) -> Self {
+        let pool_size = job.pool.as_ref().map_or(usize::MAX, |pool| (**pool).borrow().current_num_threads());
         Self {
             cancel: job.cancel.clone(),
-            callers_pool: job.pool,
-            threads: super::memory::most_threads(settings),
+            callers_pool: job.pool.clone(),
+            share: job.share.clone(),
+            trace: Mutex::new(Trace::current()),
+            threads: super::memory::most_threads(settings).min(pool_size),
             failed_at: AtomicU64::new(u64::MAX),
             failure: Mutex::new(None),
             hook: job.on_progress.clone(),
@@ -78,7 +87,7 @@ impl<'a> Monitor<'a> {
     }
 
     /// Runs `work` as `count` workers, one of them on this thread. Workers must take their tasks from
-    /// a common queue, and never wait for one that has not started: a busy pool may start them late.
+    /// a common queue, and never wait for one that has not started: a busy pool may never start them.
     pub fn run_workers<T: Send>(
         &self,
         count: usize,
@@ -87,13 +96,16 @@ impl<'a> Monitor<'a> {
         let results = Mutex::new(Vec::new());
         // A task that waits for rayon lends its thread to the pool, which must not put a worker on top of it.
         let busy = Mutex::new(Vec::new());
-        let worker = |number| {
+        let trace = lock(&self.trace).clone();
+        let worker = |&mut number: &mut usize| {
             let thread = std::thread::current().id();
             if lock(&busy).contains(&thread) {
                 return;
             }
             lock(&busy).push(thread);
-            let outcome = catch_unwind(AssertUnwindSafe(|| work(number)));
+            let _working = self.share.as_ref().map(Share::work);
+            let traced = || debug_span!(target: "spillfold", "worker", number).in_scope(|| work(number));
+            let outcome = catch_unwind(AssertUnwindSafe(|| trace.in_scope(traced)));
             match outcome.unwrap_or_else(|payload| {
                 Err(panic_error(payload, "in a fold, combiner or partitioner".into()))
             }) {
@@ -105,18 +117,28 @@ impl<'a> Monitor<'a> {
         let builder =
             ThreadPoolBuilder::new().num_threads(count - 1).thread_name(|n| format!("spillfold-{n}"));
         let own_pool = (count > 1 && self.callers_pool.is_none()).then(|| builder.build().ok()).flatten();
-        match self.callers_pool.or(own_pool.as_ref()) {
-            Some(pool) => pool.in_place_scope(|scope| {
-                (1..count).for_each(|number| scope.spawn(move |_| worker(number)));
-                worker(0);
-            }),
-            None => worker(0),
-        }
+        // A rayon scope would wait for workers that a busy pool has not started, and run other work meanwhile.
+        lend(&worker, |loan| {
+            if let Some(pool) = self.callers_pool.as_ref().map(|pool| (**pool).borrow()).or(own_pool.as_ref())
+            {
+                for mut number in 1..count {
+                    let loan = loan.clone();
+                    pool.spawn(move || _ = loan.call(&mut number));
+                }
+            }
+            worker(&mut 0);
+        });
         lock(&self.failure).take().map_or_else(|| Ok(std::mem::take(&mut *lock(&results))), Err)
     }
 
     pub fn begin(&self, phase: Phase, total: Option<u64>) {
         let progress = Progress { phase, done: 0, total };
+        *lock(&self.trace) = Trace::of(match phase {
+            Phase::Map => info_span!(target: "spillfold", "map", bytes = total),
+            Phase::Merge => info_span!(target: "spillfold", "merge", bytes = total),
+            Phase::Reduce => info_span!(target: "spillfold", "reduce", bytes = total),
+            Phase::Commit => info_span!(target: "spillfold", "commit"),
+        });
         self.done.store(0, Relaxed);
         *lock(&self.reported) = (progress, Instant::now());
         self.hook.iter().for_each(|hook| hook(progress));

@@ -61,7 +61,7 @@ impl<F: InputFormat> AnyFormat for F {
 }
 
 /// A format with a kind of mapper.
-pub(crate) trait MapSide<K, V>: Sync {
+pub(crate) trait MapSide<K, V>: Send + Sync {
     fn format(&self) -> &dyn AnyFormat;
     fn sees_splits(&self) -> bool;
     fn instance(&self) -> Box<dyn MapTask<K, V> + '_>;
@@ -86,7 +86,7 @@ pub(crate) struct Reader<F, N, M> {
     pub makes: PhantomData<fn() -> M>,
 }
 
-impl<F: InputFormat, M: Mapper<F>, N: Fn() -> M + Sync> MapSide<M::Key, M::Value> for Reader<F, N, M> {
+impl<F: InputFormat, M: Mapper<F>, N: Fn() -> M + Send + Sync> MapSide<M::Key, M::Value> for Reader<F, N, M> {
     fn format(&self) -> &dyn AnyFormat {
         &self.format
     }

@@ -1,0 +1,131 @@
+//! An external sorter that is given its records one by one.
+//!
+//! It is a job on a thread of its own, between two pipes. The caller's thread only encodes and decodes.
+
+use spillfold_error::{Error, Result};
+use spillfold_memory::Bytes;
+use spillfold_record::block::push_encoded;
+use spillfold_record::{Key, Serde, ToKey, ToValue, Value};
+use spillfold_split::Source;
+
+use crate::pipe::{self, Inlet};
+use crate::results::{RAW, job_thread, no_thread};
+use crate::shared_budget::{Share, Working};
+use crate::{Input, Job, Records, Summary};
+
+/// Sorts any number of records by key within a job's memory. Equal keys keep the order in which they
+/// were pushed. [`Job::sorter`] makes one.
+///
+/// Keys sort as [`Key`] says. So a serde type sorts as `#[derive(Ord)]` would, whatever its own `Ord` does.
+#[must_use = "a sorter gives nothing back until it is finished"]
+pub struct Sorter<K, V = ()> {
+    /// Absent once the job has failed.
+    inlet: Option<Inlet>,
+    block: Bytes,
+    block_size: usize,
+    record_limit: usize,
+    sorted: Records<K, V>,
+    _working: Option<Working>,
+}
+
+impl Job<'static> {
+    /// Starts a [`Sorter`] with this job's memory, threads, temporary directory and hooks.
+    ///
+    /// It takes only the size of a [pool](Self::pool), since its threads spend their time waiting for the caller.
+    pub fn sorter<K: Key, V: Value>(mut self) -> Result<Sorter<K, V>> {
+        if self.has_output() || !self.sources.is_empty() {
+            return Err(Error::Usage(
+                "a sorter has no input or output: push its records, and read them".into(),
+            ));
+        }
+        let settings = self.settings()?;
+        let threads = self.pool.take().map_or(usize::MAX, |pool| (*pool).borrow().current_num_threads());
+        self.take_lease()?;
+        let working = self.share.as_ref().map(Share::work);
+        let (inlet, pushed) = pipe::pipe(&settings, &self.cancel, None);
+
+        let input = Input::new([Source::reader("the sorter's records", pushed)]).format(RAW);
+        let job = self.reducers(1).threads(settings.threads.min(threads));
+        let mapped = job.map_inputs([input.map(|(key, value), out| {
+            out.emit(key, value);
+            Ok(())
+        })]);
+        let mapped = if V::WIDTH == Some(0) { mapped.values_in_any_order() } else { mapped };
+        // Only other jobs' memory is worth another pass over the disk.
+        let (outlet, mut maker, run) = mapped.pass_on().detach::<Vec<u8>, Vec<u8>>(working.is_some())?;
+        maker.thread = Some(job_thread().spawn(run).map_err(no_thread)?);
+        Ok(Sorter {
+            inlet: Some(inlet),
+            block: Bytes::new(),
+            block_size: settings.io_size(),
+            record_limit: settings.record_limit(),
+            sorted: Records::new(outlet, maker),
+            _working: working,
+        })
+    }
+}
+
+impl<K: Key, V: Value> Sorter<K, V> {
+    /// Adds a record. Both parts are copied, so they may borrow from anything.
+    ///
+    /// A record that is too large or cannot be encoded is refused, and the sorter goes on without it.
+    /// After any other error, such as a full disk, [`finish`](Self::finish) fails too.
+    #[inline]
+    pub fn push(&mut self, key: impl ToKey<Key = K>, value: impl ToValue<Value = V>) -> Result<()> {
+        let start = self.block.len();
+        push_encoded(&mut self.block, &key, &value)?;
+        if self.block.len() < self.block_size { Ok(()) } else { self.end_block(start) }
+    }
+
+    /// Sorts what has been pushed. The records are merged while they are read.
+    pub fn finish(mut self) -> Result<Records<K, V>> {
+        self.send()?;
+        self.inlet.take().into_iter().for_each(|inlet| inlet.close(Ok(Summary::default())));
+        Ok(self.sorted)
+    }
+
+    /// Only the last record of a block can be large.
+    #[inline(never)]
+    fn end_block(&mut self, last_start: usize) -> Result<()> {
+        let (size, limit) = (self.block.len() - last_start, self.record_limit);
+        if size > limit {
+            self.block.truncate(last_start);
+            return Err(Error::RecordTooLarge {
+                place: None,
+                size,
+                limit,
+                hint: "it was pushed to a sorter; ",
+            });
+        }
+        self.send()
+    }
+
+    fn send(&mut self) -> Result<()> {
+        let block = std::mem::take(&mut self.block);
+        let inlet =
+            self.inlet.as_mut().ok_or_else(|| Error::Usage("the sorter has already failed".into()))?;
+        match inlet.send(block).and_then(|()| inlet.empty_buffer()) {
+            Ok(empty) => {
+                self.block = empty.unwrap_or_default();
+                Ok(())
+            }
+            // The job has stopped reading, and its results say why.
+            Err(stopped) => {
+                (self.inlet, self.block_size) = (None, 0);
+                Err(self.sorted.try_next().err().unwrap_or(stopped))
+            }
+        }
+    }
+}
+
+impl<T> Sorter<Serde<T>>
+where
+    Serde<T>: Key,
+    for<'t> Serde<&'t T>: ToKey<Key = Serde<T>>,
+{
+    /// Adds a serde type that is its own key. [`Records::items`] gives them back.
+    #[inline]
+    pub fn push_item(&mut self, item: &T) -> Result<()> {
+        self.push(Serde(item), ())
+    }
+}
