@@ -145,6 +145,12 @@ impl Buffer {
         self.largest
     }
 
+    /// How full the buffer is, from 0 to about 1.
+    pub fn fullness(&self) -> f64 {
+        let taken = self.used + (self.records * ENTRY_SIZE + self.scratch_size).max(self.index.size());
+        (taken as f64 / self.region.len() as f64).max(self.used as f64 / self.spill_size as f64)
+    }
+
     /// The memory that the buffer may take.
     pub fn capacity(&self) -> usize {
         self.region.len()

@@ -1,8 +1,10 @@
 //! The command line.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, Parser, Subcommand, ValueEnum};
 use spillfold::table::Format;
 
 const KEY_HELP: &str = "A column's name or its number from 1; add :num to compare as numbers and :desc to reverse. Repeat it, or use commas";
@@ -275,9 +277,34 @@ pub struct Resources {
     /// Where to spill [default: TMPDIR, else /var/tmp]
     #[arg(short = 'T', long, value_name = "DIR", global = true)]
     pub temp_dir: Option<String>,
+    /// Keeps finished work here, so that after a failure the same command carries on
+    #[arg(long, value_name = "DIR", global = true)]
+    pub checkpoint: Option<String>,
+    /// Where tasks run: local, or spark through spark-submit [default: local]
+    #[arg(long, value_name = "NAME", global = true)]
+    pub engine: Option<String>,
+    /// The Spark cluster, such as yarn or spark://HOST:7077 [default: Spark's own setting]
+    #[arg(long, value_name = "URL", global = true)]
+    pub master: Option<String>,
     /// Sets job configuration
     #[arg(short = 'D', value_name = "KEY=VALUE", global = true)]
     pub definitions: Vec<String>,
+}
+
+/// The arguments that say what the result is, rather than where it goes or how it is made.
+pub fn purpose(matches: &ArgMatches) -> String {
+    let (name, matches) = matches.subcommand().expect("a command is required");
+    let aside = Resources::augment_args(Output::augment_args(clap::Command::new("")));
+    let counts = |id: &&str| {
+        matches.value_source(id) == Some(ValueSource::CommandLine)
+            && !aside.get_arguments().any(|argument| argument.get_id() == id)
+            && id.starts_with(char::is_lowercase)
+    };
+    let ids: BTreeSet<&str> = matches.ids().map(|id| id.as_str()).filter(counts).collect();
+    let shown = ids
+        .iter()
+        .map(|id| format!(" {id}={:?}", matches.get_raw(id).into_iter().flatten().collect::<Vec<_>>()));
+    [name.into()].into_iter().chain(shown).collect()
 }
 
 fn delimiter(text: &str) -> Result<u8, &'static str> {

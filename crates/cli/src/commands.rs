@@ -13,7 +13,11 @@ use crate::arguments::{self, Arguments, Command, Inputs, Output, Reading, Resour
 use crate::progress::Bar;
 use crate::summary;
 
-pub fn run(Arguments { command, output, reading, resources }: Arguments, cancel: &Cancel) -> Result<()> {
+pub fn run(
+    Arguments { command, output, reading, resources }: Arguments,
+    purpose: &str,
+    cancel: &Cancel,
+) -> Result<()> {
     let path = output.path.as_deref().filter(|path| *path != Path::new("-"));
     refuse_clashes(&command, &output)?;
     let destination = match (&command, path) {
@@ -32,6 +36,7 @@ pub fn run(Arguments { command, output, reading, resources }: Arguments, cancel:
 
     let bar = Bar::new(output.quiet, path.is_none());
     let job = Job::new(config(resources, &output)?).owning_process().cancel_with(cancel).output(destination);
+    let job = job.described_as(format!("{purpose} {}", options.to.map_or("", Format::extension)));
     let result = run_command(command, bar.follow(job), &options)?;
     let is_watched = bar.is_shown();
     drop(bar);
@@ -73,6 +78,9 @@ fn config(resources: Resources, output: &Output) -> Result<Config> {
         (key::THREADS, resources.threads),
         (key::TEMP_DIR, resources.temp_dir),
         (key::OVERWRITE, overwrite),
+        (key::CHECKPOINT_DIR, resources.checkpoint),
+        (key::ENGINE, resources.engine),
+        (key::SPARK_MASTER, resources.master),
     ];
     for (key, value) in flags {
         value.into_iter().for_each(|value| _ = config.set(key, value));
@@ -86,6 +94,12 @@ fn config(resources: Resources, output: &Output) -> Result<Config> {
         key::FAN_IN,
         key::SPILL_COMPRESSION,
         key::OVERWRITE,
+        key::CHECKPOINT_DIR,
+        key::CHECKPOINT_PROGRAM,
+        key::ENGINE,
+        key::SPARK_MASTER,
+        key::SPARK_TASK_SIZE,
+        key::SPARK_WORK_DIR,
     ];
     if let Some(unknown) = config.keys().find(|key| key.starts_with("spillfold.") && !known.contains(key)) {
         return Err(

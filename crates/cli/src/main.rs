@@ -10,7 +10,7 @@ mod summary;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
 
 use arguments::Arguments;
 use signals::Signals;
@@ -21,7 +21,9 @@ fn main() -> ExitCode {
     let status = if std::env::args_os().nth(1).is_some_and(|command| command == "streaming") {
         streaming::run(std::env::args_os().skip(2).collect(), signals.cancel())
     } else {
-        match commands::run(Arguments::parse(), signals.cancel()) {
+        let matches = Arguments::command().get_matches();
+        let parsed = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        match commands::run(parsed, &arguments::purpose(&matches), signals.cancel()) {
             Ok(()) => 0,
             Err(_) if signals.cancel().is_cancelled() => 1,
             Err(error) if error.is_closed_pipe() => signals::end_as_closed_pipe(),

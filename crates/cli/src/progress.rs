@@ -63,8 +63,13 @@ impl Shown {
         {
             let (name, template) = match (progress.phase, progress.total) {
                 (Phase::Commit, _) => ("syncing", "{prefix:>8}"),
+                (Phase::Resume, _) => ("checking", "{prefix:>8} {wide_bar} {pos}/{len} kept tasks"),
                 (phase, total) => (
-                    ["reading", "merging", "writing"][phase as usize],
+                    match phase {
+                        Phase::Map => "reading",
+                        Phase::Merge => "merging",
+                        _ => "writing",
+                    },
                     match total {
                         Some(_) => {
                             "{prefix:>8} {wide_bar} {bytes}/{total_bytes}  {bytes_per_sec}  {eta} left"

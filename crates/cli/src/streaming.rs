@@ -43,6 +43,8 @@ Resources and reports:
       --memory SIZE      Peak memory of spillfold itself; the commands' memory is theirs
   -j, --threads N        The most tasks at once [default: the cores that it may use]
   -T, --temp-dir DIR     Where to spill and run [default: TMPDIR, else /var/tmp]
+      --checkpoint DIR   Keeps finished work, so that after a failure the same command carries on
+      --engine spark     Runs the tasks through spark-submit, on the cluster of --master URL
       --overwrite        Replaces an earlier result
       --stats FILE       Writes the counters as JSON
   -q, --quiet            Shows no progress, status or counters
@@ -76,6 +78,9 @@ impl Flags {
                 "--memory" => flags.define(key::MEMORY, &value()?),
                 "-j" | "--threads" => flags.define(key::THREADS, &value()?),
                 "-T" | "--temp-dir" => flags.define(key::TEMP_DIR, &value()?),
+                "--checkpoint" => flags.define(key::CHECKPOINT_DIR, &value()?),
+                "--engine" => flags.define(key::ENGINE, &value()?),
+                "--master" => flags.define(key::SPARK_MASTER, &value()?),
                 "--overwrite" => flags.define(key::OVERWRITE, "true"),
                 "--stats" => flags.stats = Some(value()?.into()),
                 "-q" | "--quiet" => flags.is_quiet = true,

@@ -12,6 +12,9 @@ pub fn print(summary: &Summary) {
     let seconds = summary.elapsed.as_secs_f64();
     let (read, written) = (HumanCount(summary.records_in), HumanCount(summary.records_out));
     let mut line = format!("{read} records in, {written} out");
+    if summary.records_resumed > 0 {
+        line += &format!(", {} mapped before", HumanCount(summary.records_resumed));
+    }
     for (_, name, count) in summary.counters.iter() {
         line += &format!(", {} {name}", HumanCount(count.unsigned_abs()));
     }

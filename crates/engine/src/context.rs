@@ -4,7 +4,7 @@ use std::any::{TypeId, type_name};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use foldhash::fast::RandomState;
 use spillfold_error::{Error, Result};
@@ -15,7 +15,7 @@ use spillfold_record::{Key, Text, ToKey, ToValue, Value};
 use spillfold_run::Spool;
 
 use crate::named::{check_path, write_line};
-use crate::schedule::Shared;
+use crate::schedule::{Journal, Shared};
 use crate::{Cancel, Config, FileKind, Named, OutputFormat, PartNames, Settings, Summary, Typed};
 
 /// What a buffer for one more named file is taken to cost, so that very many are flushed in time.
@@ -39,6 +39,9 @@ pub struct Context<'a> {
     pub(crate) job: &'a Shared<'a>,
     /// What this worker's tasks have counted.
     pub(crate) summary: Summary,
+    /// Where its work is written down, and what has been counted there already.
+    pub(crate) journal: Option<&'a Mutex<Journal>>,
+    pub(crate) sealed: Summary,
     pub(crate) split: Option<SplitInfo>,
     pub(crate) spool_memory: usize,
     /// Where output goes when tasks share files.
@@ -69,10 +72,12 @@ struct SideFile {
 }
 
 impl<'a> Context<'a> {
-    pub(crate) fn new(job: &'a Shared<'a>, is_map: bool, spool_memory: usize) -> Self {
+    pub(crate) fn new(job: &'a Shared<'a>, worker: usize, is_map: bool, spool_memory: usize) -> Self {
         Self {
             job,
             summary: Summary::default(),
+            journal: job.journals.get(worker),
+            sealed: Summary::default(),
             split: None,
             spool_memory,
             piece: None,
@@ -114,6 +119,9 @@ impl<'a> Context<'a> {
 
     /// Where the output directory is being built. Files put there are published with the rest.
     pub fn work_dir(&self) -> Option<PathBuf> {
+        if let Some(own) = self.journal.and_then(|journal| crate::lock(journal).lend_work_dir()) {
+            return self.job.output.is_directory().then_some(own);
+        }
         self.job.output.staging().filter(|_| self.job.output.is_directory()).map(|staging| staging.path())
     }
 
@@ -344,7 +352,7 @@ impl<'a> Context<'a> {
 
     /// Waits for the memory that all workers share for large records.
     pub(crate) fn begin_large_records(&mut self) {
-        self.large_record_turn.get_or_insert_with(|| crate::lock(&self.job.large_records));
+        self.large_record_turn.get_or_insert_with(|| crate::lock(self.job.large_records));
     }
 
     pub(crate) fn end_large_records(&mut self) {
@@ -362,7 +370,8 @@ impl<'a> Context<'a> {
             self.flush_main();
         }
         self.flush_side();
-        self.take_failure()
+        self.take_failure()?;
+        self.journal.map_or(Ok(()), |journal| crate::lock(journal).take_own_files(self.job))
     }
 
     #[inline(never)]
@@ -397,6 +406,7 @@ impl<'a> Context<'a> {
         let outcome =
             sealed.map_err(|cause| Error::from_task(cause, || format!("writing {name}"))).and_then(|()| {
                 self.job.monitor.check(u64::MAX)?;
+                self.journal.map_or(Ok(()), |journal| crate::lock(journal).note_output(spec, records))?;
                 match &mut self.piece {
                     Some(piece) => piece.append(spec, records),
                     None => self.job.output.append(spec, records),

@@ -32,6 +32,13 @@ impl Counters {
         self.groups.get(group).and_then(|names| names.get(name)).copied().unwrap_or(0)
     }
 
+    /// Removes a group, and returns its counters by name.
+    pub fn take_group(&mut self, group: &str) -> BTreeMap<String, i64> {
+        let taken = self.groups.remove(group).unwrap_or_default();
+        self.count -= taken.len();
+        taken
+    }
+
     /// Every group, name and value, in order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str, i64)> {
         self.groups
@@ -75,6 +82,15 @@ macro_rules! summary {
                 vec![$((stringify!($name), self.$name),)* ("spill_peak_bytes", self.spill_peak_bytes)]
             }
 
+            /// Adds to the built-in count of this name, if there is one.
+            pub(crate) fn add_built_in(&mut self, name: &str, amount: u64) {
+                match name {
+                    $(stringify!($name) => self.$name += amount,)*
+                    "spill_peak_bytes" => self.spill_peak_bytes = self.spill_peak_bytes.max(amount),
+                    _ => {}
+                }
+            }
+
             /// Adds the counts of `other`, a task of this job or a job that followed it.
             pub fn merge(&mut self, other: &Self) {
                 $(self.$name += other.$name;)*
@@ -89,6 +105,8 @@ macro_rules! summary {
 summary! {
     /// Records read, the rejected ones among them.
     records_in,
+    /// Those of them that an earlier run had mapped, and kept in the checkpoint.
+    records_resumed,
     /// Records that could not be used, and went to the job's rejects.
     records_rejected,
     /// Records written to the main output.

@@ -10,6 +10,8 @@ use crate::lock;
 /// What a job is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
+    /// Checking the work in a checkpoint. Its progress is in finished tasks, not in bytes.
+    Resume,
     /// Reading, mapping, sorting and spilling.
     Map,
     /// Merging runs into fewer, because there are too many to read at once.

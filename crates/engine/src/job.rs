@@ -12,6 +12,7 @@ use spillfold_run::{Spills, Spool};
 use spillfold_split::{InputFormat, Line, Listing, Reading, Source};
 use spillfold_storage::{Local, Storage};
 
+use crate::lineage::Lineage;
 use crate::named::Style;
 use crate::names::{Name, Names};
 use crate::settings::output_codec;
@@ -70,6 +71,7 @@ pub struct Job<'a> {
     pub(crate) header: Vec<u8>,
     pub(crate) recode: Option<Box<dyn crate::Recode>>,
     pub(crate) names: Names,
+    pub(crate) lineage: Lineage,
     /// The style of the latest text output, which the next is likely to share.
     text_style: Option<Arc<dyn Any + Send + Sync>>,
 }
@@ -107,6 +109,7 @@ impl<'a> Job<'a> {
             header: Vec::new(),
             recode: None,
             names: Names::default(),
+            lineage: Lineage::default(),
             text_style: None,
         }
     }
@@ -125,6 +128,7 @@ impl<'a> Job<'a> {
             shared_budget: self.shared_budget.clone(),
             owns_process: self.owns_process,
             held_memory: self.held_memory,
+            lineage: self.lineage.of_sibling(),
             ..Job::new(self.config.clone())
         }
     }
@@ -213,8 +217,10 @@ impl<'a> Job<'a> {
     /// Makes a [sibling](Self::sibling) to run after this job, and hands it this job's output and
     /// header. The output is claimed now.
     pub fn pass_output_on(&mut self) -> Result<Self> {
+        let claimed = Some(self.take_output()?);
         Ok(Self {
-            claimed: Some(self.take_output()?),
+            claimed,
+            lineage: self.lineage.of_follower(),
             header: std::mem::take(&mut self.header),
             recode: self.recode.take(),
             ..self.sibling()
@@ -231,6 +237,7 @@ impl<'a> Job<'a> {
                 Error::Usage("the job has no output; give it one, or end it with `results`".into())
             });
         };
+        let destination = self.lineage.unless_a_task(destination);
         let claim = Claim::new(self.storage.clone(), destination, self.settings()?.overwrite)?;
         let staging = claim.staging.as_ref().map(Arc::downgrade);
         let abandon = move || staging.iter().filter_map(Weak::upgrade).for_each(|staging| staging.abandon());
@@ -347,6 +354,11 @@ impl<'a> Job<'a> {
     /// Where the job's files are.
     pub fn storage(&self) -> &Arc<dyn Storage> {
         &self.storage
+    }
+
+    /// Where a checkpoint is: plain paths there are this machine's.
+    pub(crate) fn disk(&self) -> Arc<dyn Storage> {
+        self.storage.clone()
     }
 
     /// Makes the memory budget bound the whole process, not only the engine's share of it.

@@ -32,6 +32,18 @@ pub mod key {
     pub const OVERWRITE: &str = "spillfold.output.overwrite";
     /// Whether part files are created only when they get a record.
     pub const LAZY_OUTPUT: &str = "spillfold.output.lazy";
+    /// A directory in which finished work is kept, so that the job can carry on after a failure.
+    pub const CHECKPOINT_DIR: &str = "spillfold.checkpoint.dir";
+    /// Names the program, for a checkpoint. Default: a digest of its file, which any new build changes.
+    pub const CHECKPOINT_PROGRAM: &str = "spillfold.checkpoint.program";
+    /// Where tasks run: `local` or `spark`.
+    pub const ENGINE: &str = "spillfold.engine";
+    /// The cluster's URL. Default: Spark's own setting. Keys that start with `spark.` go to Spark too.
+    pub const SPARK_MASTER: &str = "spillfold.spark.master";
+    /// The input of one map task on Spark. Default: 256 MiB, or what makes from 8 to 32,768 tasks.
+    pub const SPARK_TASK_SIZE: &str = "spillfold.spark.task.size";
+    /// A shared directory for what tasks write. Default: beside the output, else the current directory.
+    pub const SPARK_WORK_DIR: &str = "spillfold.spark.work.dir";
     /// The number of partitions, or 0 for a job without a shuffle. Default: 1.
     pub const REDUCES: &str = "mapreduce.job.reduces";
     /// What text output puts between key and value. Default: a tab.
@@ -51,6 +63,8 @@ pub mod key {
 pub(crate) const LEAST_MEMORY: usize = 16 << 20;
 /// Lengths in a block have 32 bits, and an emitted record may be twice this.
 const LARGEST_RECORD: usize = 512 << 20;
+/// Each task on Spark has this, since the client cannot know what executors have.
+const SPARK_MEMORY: usize = 512 << 20;
 const USUAL_SPLIT: u64 = 32 << 20;
 
 /// The engine's settings, read from a [`Config`] and checked.
@@ -72,6 +86,9 @@ pub struct Settings {
     pub basename: String,
     pub codec: Option<Codec>,
     pub subdirectories: Subdirectories,
+    pub checkpoint_dir: Option<PathBuf>,
+    pub on_spark: bool,
+    pub(crate) io_size: usize,
 }
 
 impl Settings {
@@ -101,9 +118,15 @@ impl Settings {
             && !config.get_or("mapreduce.input.fileinputformat.input.dir.recursive", false)?;
         let basename = config.text(key::BASENAME, "part")?;
         crate::named::check_path(&basename).map_err(|problem| config.refuse(key::BASENAME, problem))?;
+        let (on_spark, checkpoint_dir) = (is_on_spark(config)?, config.get(key::CHECKPOINT_DIR)?);
+        let usual_memory = || if on_spark { SPARK_MEMORY } else { (system::usable() / 4).max(LEAST_MEMORY) };
+        let memory =
+            size(key::MEMORY, LEAST_MEMORY as u64)?.map_or_else(usual_memory, |bytes| bytes as usize);
         Ok(Self {
-            memory: size(key::MEMORY, LEAST_MEMORY as u64)?
-                .map_or_else(|| (system::usable() / 4).max(LEAST_MEMORY), |bytes| bytes as usize),
+            memory,
+            on_spark,
+            checkpoint_dir,
+            io_size: (memory / 256).clamp(64 << 10, 256 << 10),
             threads: count(key::THREADS, 1)?.map_or_else(cores, |threads| threads as usize),
             temp_dir: config.get(key::TEMP_DIR)?.unwrap_or_else(temp_dir),
             split_size: size(key::SPLIT_SIZE, 1)?.map_or_else(hadoop_split, Ok)?,
@@ -127,12 +150,27 @@ impl Settings {
 
     /// The size of reads and writes. A record up to this size needs no memory beyond its worker's own.
     pub fn io_size(&self) -> usize {
-        (self.memory / 256).clamp(64 << 10, 256 << 10)
+        self.io_size
     }
 
     pub(crate) fn limits(&self, decoder: usize) -> Limits {
         let chunk = self.split_size.min(self.io_size() as u64) as usize;
         Limits { chunk, small_record: self.io_size(), record: self.record_limit(), decoder }
+    }
+}
+
+fn is_on_spark(config: &Config) -> Result<bool> {
+    let is_set = |key| config.raw(key).is_some();
+    match &*config.text(key::ENGINE, "local")?.trim().to_ascii_lowercase() {
+        "local" if is_set(key::SPARK_MASTER) && !is_set(key::ENGINE) => {
+            Err(config.refuse(key::SPARK_MASTER, "a master needs --engine spark (spillfold.engine)"))
+        }
+        "local" => Ok(false),
+        "spark" if is_set(key::CHECKPOINT_DIR) => {
+            Err(config.refuse(key::CHECKPOINT_DIR, "Spark runs failed tasks again itself; leave it out"))
+        }
+        "spark" => Ok(true),
+        _ => Err(config.refuse(key::ENGINE, "choose local or spark")),
     }
 }
 

@@ -25,6 +25,11 @@ impl Taps {
         self.results.get().map(|(types, _)| *types)
     }
 
+    /// Whether all output goes to the destination.
+    pub fn is_unused(&self) -> bool {
+        self.results.get().is_none() && self.files.get().is_none()
+    }
+
     /// Tells the reader of the results how the job ended.
     pub fn close(&self, outcome: Result<Summary>) {
         if let Some(inlet) = self.results.get().and_then(|(_, inlet)| lock(inlet).take()) {

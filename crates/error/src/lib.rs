@@ -76,6 +76,9 @@ pub enum Error {
          --temp-dir (spillfold.temp.dir)", .dir.display()
     )]
     DamagedRun { dir: PathBuf, offset: u64 },
+    /// A checkpoint cannot be used for this job.
+    #[error("cannot resume from {}: {problem}", .dir.display())]
+    Checkpoint { dir: PathBuf, problem: String },
     /// A key or value type cannot be carried through the shuffle.
     #[error("cannot carry a {type_name} between tasks: {cause}")]
     Encoding { type_name: &'static str, cause: String },
@@ -97,6 +100,12 @@ impl Error {
         move |source| {
             source.downcast().unwrap_or_else(|source| Self::Io { action, path: path.into(), source })
         }
+    }
+
+    /// Two tasks have made files with one name.
+    pub fn name_taken(name: &Path) -> Self {
+        let reason = "another task or the job itself has that name; put $mapreduce_task_id in it".into();
+        Self::OutputRefused { path: name.into(), reason }
     }
 
     /// Wraps what a task returned, unless it only passed on one of the engine's errors.
@@ -140,11 +149,20 @@ impl Error {
 /// The action of errors on spill files, which have no name of their own.
 pub const USE_TEMPORARY_FILE: &str = "use a temporary file in";
 
+/// The action of errors on a checkpoint's files.
+pub const KEEP_WORK: &str = "keep finished work in";
+
 fn remedy(action: &str, error: &io::Error) -> &'static str {
     use io::ErrorKind::{FileTooLarge, PermissionDenied, QuotaExceeded, StorageFull, UnexpectedEof};
     match error.kind() {
         _ if action == USE_TEMPORARY_FILE => {
             "; make room there, or choose another directory with --temp-dir (spillfold.temp.dir)"
+        }
+        StorageFull | QuotaExceeded | FileTooLarge if action == KEEP_WORK => {
+            "; make room there, and run the job again to carry on"
+        }
+        io::ErrorKind::InvalidData if action == KEEP_WORK => {
+            "; run the job again, and that part is done anew"
         }
         StorageFull | QuotaExceeded | FileTooLarge => "; make room there or write elsewhere",
         PermissionDenied => "; check its permissions",

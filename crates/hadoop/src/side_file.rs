@@ -20,6 +20,6 @@ pub fn read_side_file(job: &mut Job<'_>, name: &str) -> Result<Vec<u8>> {
     }
     let mut bytes = vec![0; len];
     file.read_exact_at(&mut bytes, 0).map_err(failure())?;
-    crate::update(job, |job| job.holding(len));
+    crate::update(job, |job| job.holding(len).depending_on(path));
     Ok(bytes)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -34,6 +34,11 @@ pub trait Append: Sync {
 
     /// The claim on the destination, unless it is written to directly.
     fn staging(&self) -> Option<&Arc<Staging>>;
+
+    /// Whether a file of this name has been begun.
+    fn has(&self, name: &Path) -> Result<bool> {
+        self.staging().map_or(Ok(false), |staging| staging.has(name))
+    }
 
     /// Appends to a file, creating it if this is the first time.
     fn append(&self, spec: FileSpec<'_>, bytes: &[u8]) -> Result<()>;
@@ -95,6 +100,11 @@ impl<'a> Output<'a> {
         }
     }
 
+    /// Goes on with the files in `dir`, which a commit completes but does not publish.
+    pub fn unstaged(storage: Arc<dyn Storage>, dir: PathBuf) -> Self {
+        Self::new(Claim { storage, shown: dir, staging: None, writer: None })
+    }
+
     /// How a destination that is a single file is compressed.
     pub fn own_codec(&self) -> Option<Codec> {
         Codec::of(&self.shown).filter(|_| !self.is_directory)
@@ -114,8 +124,14 @@ impl<'a> Output<'a> {
     }
 
     fn open(&self, spec: FileSpec<'_>) -> io::Result<OpenFile<'a>> {
-        let staging = self.staging.as_ref().filter(|_| self.is_directory);
-        let path = staging.ok_or_else(|| io::Error::other("an earlier write failed"))?.path().join(spec.name);
+        if !self.is_directory {
+            return Err(io::Error::other("an earlier write failed"));
+        }
+        let path = self
+            .staging
+            .as_ref()
+            .map_or_else(|| self.shown.clone(), |staging| staging.path())
+            .join(spec.name);
         if let Some(parent) = path.parent().filter(|_| spec.name.contains('/')) {
             create_dirs(&*self.storage, parent, false)?;
         }

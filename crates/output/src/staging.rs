@@ -3,6 +3,7 @@
 //! ```text
 //! .NAME.spillfold/      locked by its job, so a second job is refused and a dead job's is known
 //!     new               the file or directory being written
+//!     scratch           the files of tasks that run in other processes
 //!     old               the earlier result, between the two steps of a replacement without exchange
 //!     waste             that result while it is removed, so that no part of it is ever put back
 //! ```
@@ -43,7 +44,7 @@ pub(crate) fn status_if_any(storage: &dyn Storage, path: &Path) -> io::Result<Op
 }
 
 /// Creates `dir` and any missing parents, durably if asked.
-pub(crate) fn create_dirs(storage: &dyn Storage, dir: &Path, durably: bool) -> io::Result<()> {
+pub fn create_dirs(storage: &dyn Storage, dir: &Path, durably: bool) -> io::Result<()> {
     let Some(parent) = dir.parent().filter(|_| storage.status(dir).is_err()) else { return Ok(()) };
     create_dirs(storage, parent, durably)?;
     match storage.create_dir(dir) {
@@ -86,6 +87,34 @@ impl Staging {
     /// Where the result is built.
     pub fn path(&self) -> PathBuf {
         self.dir.join("new")
+    }
+
+    /// A path beside that, which is never published and goes with the claim.
+    pub fn scratch(&self) -> PathBuf {
+        self.dir.join("scratch")
+    }
+
+    /// Whether the result has a file of this name.
+    pub fn has(&self, name: &Path) -> Result<bool> {
+        let found = status_if_any(&*self.storage, &self.path().join(name));
+        found.map(|found| found.is_some()).map_err(Error::io("write", &self.shown.join(name)))
+    }
+
+    /// Moves a finished file on the same file system into the result, under a `name` that is new there.
+    pub fn adopt(&self, file: &Path, name: &Path) -> Result<()> {
+        if self.has(name)? {
+            return Err(Error::name_taken(name));
+        }
+        let (storage, target) = (&*self.storage, self.path().join(name));
+        let parent = create_dirs(storage, target.parent().expect("it is in the result"), false);
+        parent
+            .and_then(|()| storage.rename(file, &target, Rename::Replace))
+            .map_err(Error::io("write", &self.shown.join(name)))
+    }
+
+    /// Puts a file or directory that was built elsewhere on the same file system in the place of the empty result.
+    pub fn adopt_whole(&self, result: &Path) -> Result<()> {
+        self.storage.rename(result, &self.path(), Rename::Replace).map_err(Error::io("write", &self.shown))
     }
 
     /// Where the result will be.

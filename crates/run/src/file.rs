@@ -1,13 +1,17 @@
-//! Runs in temporary files. They never outlive their process, so the format has no version.
+//! Runs in files.
 //!
 //! ```text
-//! run:    block, block, ...
+//! run:    block, block, ..., 0 (4)
 //! block:  size (4) | payload | length of the records (4) | CRC-32 of payload and length (4)
 //! ```
 //!
 //! The size is the payload's, with the top bit set if it is LZ4. One read takes a payload, its
-//! trailer and the size of the next block; the index has the size of each marked block.
+//! trailer and the size of the next block; the index has the size of each marked block. A checksum
+//! starts from its payload's offset in the run, so a run can be moved whole, but no block within it.
+//!
+//! Checkpoints store runs, so a change to this layout or to that of records needs a new version there.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -18,7 +22,7 @@ use spillfold_record::block::{BLOCK_SIZE, Span, load};
 use spillfold_storage::TemporaryFile;
 
 use crate::spills::checksum;
-use crate::{MarkRule, Marks, Position, Run, Spills, Store};
+use crate::{MarkRule, Marks, Position, Run, RunPlace, Spills, Store};
 
 const COMPRESSED: u32 = 1 << 31;
 const SIZE_LEN: usize = 4;
@@ -31,13 +35,38 @@ const BLOCKS_UNTRIED: u32 = 15;
 const RELEASE_STEP: u64 = 4 << 20;
 
 impl Spills {
-    /// Writes sorted `records` as a run, unless there are none.
+    /// Writes sorted `records` as a run in a temporary file, unless there are none.
     pub fn write_run(self: &Arc<Self>, records: &mut dyn Blocks, rule: MarkRule<'_>) -> Result<Option<Run>> {
         let (file, start) = self.borrow_file()?;
+        let (place, run) =
+            RunFile { spills: self.clone(), file: file.clone(), name: None }.write(start, records, rule)?;
+        self.return_file(&file, start + place.len);
+        Ok(run)
+    }
+}
+
+/// A file that holds runs. If it has a name, they outlive the job's need for them.
+#[derive(Clone)]
+pub(crate) struct RunFile {
+    pub spills: Arc<Spills>,
+    pub file: Arc<dyn TemporaryFile>,
+    pub name: Option<Arc<Path>>,
+}
+
+impl RunFile {
+    /// Writes sorted `records` from `start` on. There is no run if there are none.
+    pub fn write(
+        &self,
+        start: u64,
+        records: &mut dyn Blocks,
+        rule: MarkRule<'_>,
+    ) -> Result<(RunPlace, Option<Run>)> {
+        let spills = &self.spills;
         let mut packer =
-            Packer { on: self.compresses(), limit: self.write_size, untried: 0, packed: Bytes::new() };
-        let mut pending = Bytes::with_capacity(self.write_size + 2 * BLOCK_SIZE);
-        let (mut written, mut bytes, mut largest_block, mut marks) = (start, 0, 0, Marks::default());
+            Packer { on: spills.compresses(), limit: spills.write_size, untried: 0, packed: Bytes::new() };
+        let mut pending = Bytes::with_capacity(spills.write_size + 2 * BLOCK_SIZE);
+        let (mut place, mut bytes, mut marks) =
+            (RunPlace { start, ..RunPlace::default() }, 0, Marks::default());
         let mut first_key = Bytes::new();
         loop {
             pending.put([0; SIZE_LEN]);
@@ -49,30 +78,67 @@ impl Spills {
                 let key = Span::at(&pending, payload).key_range();
                 let kept = packer.will_try(len).then(|| first_key.extend(&pending[key.clone()]));
                 let size = packer.pack(&mut pending, payload);
-                let position = Position { at: written + payload as u64, detail: size };
+                let position = Position { at: place.len + payload as u64, detail: size };
                 marks.offer(if kept.is_some() { &first_key } else { &pending[key] }, position, rule);
                 first_key.clear();
                 pending[payload - SIZE_LEN..payload].copy_from_slice(&size.to_le_bytes());
                 pending.put((len as u32).to_le_bytes());
-                pending.put(checksum(&[&pending[payload..]], position.at));
-                (bytes, largest_block) = (bytes + len as u64, largest_block.max(len));
+                let check = checksum(&[&pending[payload..]], position.at);
+                pending.put(check);
+                (bytes, place.largest_block) = (bytes + len as u64, place.largest_block.max(len));
+                place.digest = digest_with(place.digest, check);
             }
-            if len == 0 || pending.len() >= self.write_size {
-                self.write(&*file, &pending, written)?;
-                written += pending.len() as u64;
+            if len == 0 || pending.len() >= spills.write_size {
+                spills.write(&*self.file, &pending, start + place.len).map_err(|error| self.blame(error))?;
+                place.len += pending.len() as u64;
                 pending.clear();
             }
             if len == 0 {
                 break;
             }
         }
-        self.return_file(&file, written);
-        marks.shrink();
-        let store =
-            FileStore { spills: self.clone(), file, kept_from: start.into(), end: written, largest_block };
-        self.counts.runs.fetch_add(u64::from(bytes > 0), Relaxed);
-        Ok((bytes > 0).then(|| Run { store: Box::new(store), marks, bytes, largest_block, level: 0 }))
+        spills.counts.runs.fetch_add(u64::from(bytes > 0), Relaxed);
+        Ok((place, FileStore::new(self, place).into_run(marks, bytes)))
     }
+
+    /// Checks every block of the run that was written at `place`, and indexes it anew.
+    pub fn restore(
+        &self,
+        place: RunPlace,
+        rule: MarkRule<'_>,
+        mut watch: impl FnMut() -> Result<()>,
+    ) -> Result<Option<Run>> {
+        let (store, mut size) = (FileStore::new(self, place), [0; SIZE_LEN]);
+        store.read_at(&mut size, 0)?;
+        let first = Position { at: SIZE_LEN as u64, detail: u32::from_le_bytes(size) };
+        let mut next = (first.at < place.len).then_some(first);
+        let (mut block, mut marks, mut bytes, mut digest) = (Bytes::new(), Marks::default(), 0, 0);
+        while let Some(position) = next {
+            watch()?;
+            block.clear();
+            let check;
+            (next, check) = store.read_block(position, &mut block)?;
+            let first = Span::whole_at(&block, 0).ok_or_else(|| store.damage(position.at))?;
+            marks.offer(first.key(&block), position, rule);
+            (bytes, digest) = (bytes + block.len() as u64, digest_with(digest, check));
+        }
+        if digest != place.digest {
+            return Err(store.damage(0));
+        }
+        Ok(store.into_run(marks, bytes))
+    }
+
+    /// Turns an error about a temporary file into one about this file.
+    fn blame(&self, error: spillfold_error::Error) -> spillfold_error::Error {
+        match &self.name {
+            Some(name) => crate::kept::blame(name, error),
+            None => error,
+        }
+    }
+}
+
+fn digest_with(so_far: u32, check: [u8; 4]) -> u32 {
+    u32::from_le_bytes(checksum(&[&so_far.to_le_bytes(), &check], 0))
 }
 
 /// Compresses the blocks that gain from it.
@@ -110,62 +176,88 @@ impl Packer {
     }
 }
 
+/// Positions count from the start of the run.
 struct FileStore {
-    spills: Arc<Spills>,
-    file: Arc<dyn TemporaryFile>,
-    /// The run's bytes before this offset have been given back.
+    home: RunFile,
+    place: RunPlace,
+    /// The run's bytes before this position have been given back.
     kept_from: AtomicU64,
-    /// The offset past the run, whose last block is followed by an empty size field.
-    end: u64,
-    largest_block: usize,
 }
 
 impl FileStore {
-    /// Appends a checked payload to `out`. Returns the length of its records and the next block's size.
-    fn read_payload(&self, at: u64, size: usize, out: &mut Bytes) -> Result<(usize, u32)> {
-        if size > self.largest_block {
-            return Err(self.spills.damage(at));
+    fn new(home: &RunFile, place: RunPlace) -> Self {
+        Self { home: home.clone(), place, kept_from: 0.into() }
+    }
+
+    fn into_run(self, mut marks: Marks, bytes: u64) -> Option<Run> {
+        marks.shrink();
+        let largest_block = self.place.largest_block;
+        (bytes > 0).then(|| Run { store: Box::new(self), marks, bytes, largest_block, level: 0 })
+    }
+
+    fn read_at(&self, buffer: &mut [u8], at: u64) -> Result<()> {
+        let RunFile { spills, file, .. } = &self.home;
+        spills.read(&**file, buffer, self.place.start + at).map_err(|error| self.home.blame(error))
+    }
+
+    fn damage(&self, at: u64) -> spillfold_error::Error {
+        self.home.blame(self.home.spills.damage(self.place.start + at))
+    }
+
+    /// Appends a checked payload to `out`. Returns its trailer and the next block's size.
+    fn read_payload(&self, at: u64, size: usize, out: &mut Bytes) -> Result<[[u8; 4]; 3]> {
+        if size > self.place.largest_block {
+            return Err(self.damage(at));
         }
         let from = out.len();
         let block = out.extend_uninit(size + TRAILER_LEN + SIZE_LEN);
-        self.spills.read(&*self.file, block, at)?;
-        if checksum(&[&block[..size + 4]], at) != load(block, size + 4) {
-            return Err(self.spills.damage(at));
+        self.read_at(block, at)?;
+        let ending = [0, 4, 8].map(|field| load(block, size + field));
+        if checksum(&[&block[..size + 4]], at) != ending[1] {
+            return Err(self.damage(at));
         }
-        let (len, next) =
-            (u32::from_le_bytes(load(block, size)), u32::from_le_bytes(load(block, size + TRAILER_LEN)));
         out.truncate(from + size);
-        Ok((len as usize, next))
+        Ok(ending)
     }
 
-    fn release_to(&self, offset: u64) {
-        let from = self.kept_from.fetch_max(offset, Relaxed);
-        if from < offset {
-            self.spills.counts.held.fetch_sub(offset - from, Relaxed);
-            self.file.release(from..offset);
+    /// Appends a block to `out`. Returns the position of the next, and this one's checksum.
+    fn read_block(
+        &self,
+        Position { at, detail }: Position,
+        out: &mut Bytes,
+    ) -> Result<(Option<Position>, [u8; 4])> {
+        let (size, from, mut packed) = ((detail & !COMPRESSED) as usize, out.len(), Bytes::new());
+        let [len, check, next_size] =
+            self.read_payload(at, size, if detail & COMPRESSED == 0 { out } else { &mut packed })?;
+        let len = u32::from_le_bytes(len) as usize;
+        if detail & COMPRESSED != 0 {
+            let room = out.extend_uninit(len.min(self.place.largest_block));
+            let unpacked = lz4_flex::block::decompress_into(&packed, room);
+            out.truncate(from + unpacked.unwrap_or(0));
+        }
+        // The size field has no checksum of its own: a wrong length fails above, and a wrong flag here.
+        if out.len() - from != len {
+            return Err(self.damage(at));
+        }
+        let next = at + (size + TRAILER_LEN + SIZE_LEN) as u64;
+        Ok((
+            (next < self.place.len).then_some(Position { at: next, detail: u32::from_le_bytes(next_size) }),
+            check,
+        ))
+    }
+
+    fn release_to(&self, at: u64) {
+        let from = self.kept_from.fetch_max(at, Relaxed);
+        if from < at && self.home.name.is_none() {
+            self.home.spills.counts.held.fetch_sub(at - from, Relaxed);
+            self.home.file.release(self.place.start + from..self.place.start + at);
         }
     }
 }
 
 impl Store for FileStore {
-    fn read(&self, Position { at, detail }: Position, out: &mut Bytes) -> Result<Option<Position>> {
-        let (size, from) = ((detail & !COMPRESSED) as usize, out.len());
-        let (len, next_size) = if detail & COMPRESSED == 0 {
-            self.read_payload(at, size, out)?
-        } else {
-            let mut packed = Bytes::new();
-            let (len, next_size) = self.read_payload(at, size, &mut packed)?;
-            let unpacked =
-                lz4_flex::block::decompress_into(&packed, out.extend_uninit(len.min(self.largest_block)));
-            out.truncate(from + unpacked.unwrap_or(0));
-            (len, next_size)
-        };
-        // The size field has no checksum of its own: a wrong length fails above, and a wrong flag here.
-        if out.len() - from != len {
-            return Err(self.spills.damage(at));
-        }
-        let next = at + (size + TRAILER_LEN + SIZE_LEN) as u64;
-        Ok((next < self.end).then_some(Position { at: next, detail: next_size }))
+    fn read(&self, position: Position, out: &mut Bytes) -> Result<Option<Position>> {
+        self.read_block(position, out).map(|(next, _)| next)
     }
 
     fn release_before(&self, position: Position) {
@@ -177,6 +269,6 @@ impl Store for FileStore {
 
 impl Drop for FileStore {
     fn drop(&mut self) {
-        self.release_to(self.end);
+        self.release_to(self.place.len);
     }
 }

@@ -1,9 +1,12 @@
 //! Where records wait: sorted [`Run`]s, and [`Spool`]s for anything that must be read again.
 //!
 //! Both live in memory while they fit, and otherwise in the nameless files of a [`Spills`] area,
-//! where every block has a checksum.
+//! where every block has a checksum. Work that must outlive its process goes into named files:
+//! [`KeptRuns`], and [`Frame`]s that say what they are.
 
 mod file;
+mod frames;
+mod kept;
 mod marks;
 mod range;
 mod spills;
@@ -12,6 +15,8 @@ mod spool;
 use spillfold_error::Result;
 use spillfold_memory::Bytes;
 
+pub use frames::{Frame, FrameReader, FrameWriter};
+pub use kept::{KeptRuns, RunPlace};
 pub use marks::{MarkRule, Marks};
 pub use range::{KeyRange, RangeReader};
 pub use spills::{Compression, SpillCounts, Spills};

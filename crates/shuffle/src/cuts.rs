@@ -8,6 +8,11 @@ const USUAL_STRETCHES: u64 = 16;
 const FEWEST_STRETCHES: u64 = 4;
 const RANGES_PER_THREAD: u64 = 8;
 
+/// The bytes from one mark to the next.
+fn stretch(run: &Run) -> u64 {
+    run.bytes / run.marks.count() as u64
+}
+
 /// The keys at which one range ends and the next begins.
 #[derive(Debug, Default)]
 pub struct Cuts<'a>(Vec<&'a [u8]>);
@@ -15,12 +20,19 @@ pub struct Cuts<'a>(Vec<&'a [u8]>);
 impl<'a> Cuts<'a> {
     /// Cuts `runs` for `threads`. No key can be below `least`, so no range ends there.
     pub fn new(runs: &'a [Run], threads: usize, least: &[u8]) -> Self {
-        let stretch = |run: &Run| run.bytes / run.marks.count() as u64;
         let (total, waste) =
             runs.iter().fold((0, 0), |sums, run| (sums.0 + run.bytes, sums.1 + stretch(run)));
         let size = (total / (threads as u64 * RANGES_PER_THREAD))
             .clamp(waste * FEWEST_STRETCHES, waste * USUAL_STRETCHES);
+        Self::every(runs, size, least)
+    }
 
+    /// Cuts `runs` into as many as `count` ranges, for records of which they are a sample.
+    pub fn even(runs: &'a [Run], count: usize) -> Self {
+        Self::every(runs, runs.iter().map(|run| run.bytes).sum::<u64>().div_ceil(count as u64), &[])
+    }
+
+    fn every(runs: &'a [Run], size: u64, least: &[u8]) -> Self {
         let key = |(run, mark): (u32, u32)| runs[run as usize].marks.key(mark as usize);
         let numbered = runs
             .iter()
@@ -56,16 +68,8 @@ impl<'a> Cuts<'a> {
             .collect()
     }
 
-    /// How many ranges there are: at least one.
-    pub fn count(&self) -> usize {
-        self.0.len() + 1
-    }
-
-    /// One of the ranges.
-    pub fn range(&self, index: usize) -> KeyRange<'a> {
-        KeyRange {
-            start: index.checked_sub(1).map_or(&[], |before| self.0[before]),
-            end: self.0.get(index).copied(),
-        }
+    /// The keys at which ranges end.
+    pub fn keys(&self) -> impl Iterator<Item = &'a [u8]> {
+        self.0.iter().copied()
     }
 }

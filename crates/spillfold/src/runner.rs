@@ -73,7 +73,7 @@ fn parse<'a>(arguments: Vec<OsString>) -> Result<Job<'a>> {
     }
     let output = paths.pop().filter(|_| !paths.is_empty());
     let output = output.ok_or_else(|| Error::Usage("name an input and an output".into()))?;
-    let job = Job::new(options.into_config()?).owning_process().output(if output == "-" {
+    let job = Job::new(options.into_config()?).owning_process().described_as("").output(if output == "-" {
         Destination::stdout()
     } else {
         local_path(output)?.into()

@@ -186,6 +186,16 @@ impl FieldNames {
     }
 }
 
+impl spillfold_engine::Notes for FieldNames {
+    fn all(&self) -> Vec<Vec<u8>> {
+        self.gathered.read().map(|gathered| gathered.0.iter().cloned().collect()).unwrap_or_default()
+    }
+
+    fn add(&self, name: &[u8]) {
+        self.note(name);
+    }
+}
+
 /// What comes before one value: a brace or a comma, the name and the colon.
 struct Step {
     text: Vec<u8>,

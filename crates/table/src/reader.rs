@@ -28,8 +28,34 @@ pub struct Table {
     pub(crate) paths: usize,
     /// Where to note the names of JSON fields, if they are wanted.
     pub(crate) field_names: Option<Arc<FieldNames>>,
-    /// Whether any JSON object has been read, and then whether any has had each column.
-    seen: Arc<[AtomicBool]>,
+    pub(crate) seen: Arc<Seen>,
+}
+
+/// Whether any JSON object has been read, and then whether any has had each column.
+#[derive(Debug)]
+pub(crate) struct Seen(Box<[AtomicBool]>);
+
+impl Seen {
+    fn new(columns: usize) -> Arc<Self> {
+        Arc::new(Self((0..=columns).map(|_| false.into()).collect()))
+    }
+
+    /// When all has been read: a column that no JSON object has had.
+    pub fn missing_column(&self) -> Option<usize> {
+        self.0[1..].iter().position(|column| self.0[0].load(Relaxed) && !column.load(Relaxed))
+    }
+}
+
+impl spillfold_engine::Notes for Seen {
+    fn all(&self) -> Vec<Vec<u8>> {
+        let flags =
+            self.0[0].load(Relaxed).then(|| self.0.iter().map(|seen| seen.load(Relaxed).into()).collect());
+        flags.into_iter().collect()
+    }
+
+    fn add(&self, flags: &[u8]) {
+        self.0.iter().zip(flags).for_each(|(seen, flag)| _ = seen.fetch_or(*flag != 0, Relaxed));
+    }
 }
 
 impl Table {
@@ -46,7 +72,7 @@ impl Table {
             fields,
             paths: 0,
             field_names: None,
-            seen: [false.into()].into(),
+            seen: Seen::new(0),
         }
     }
 
@@ -75,14 +101,8 @@ impl Table {
 
     pub(crate) fn with_columns(self, columns: Vec<Vec<u8>>, exact: bool) -> Self {
         let fields = if self.format == Format::JsonLines { Fields::new(&columns) } else { Fields::default() };
-        let seen = (0..=columns.len()).map(|_| false.into()).collect();
+        let seen = Seen::new(columns.len());
         Self { columns: Some(columns), exact, fields, seen, ..self }
-    }
-
-    /// Makes a question for when all has been read: is there a column that no JSON object has had?
-    pub(crate) fn unseen_column(&self) -> impl Fn() -> Option<usize> + use<> {
-        let seen = self.seen.clone();
-        move || seen[1..].iter().position(|column| seen[0].load(Relaxed) && !column.load(Relaxed))
     }
 
     /// Where a file has each of the job's columns, unless it has just those in just that order.
@@ -223,7 +243,7 @@ impl Table {
 
     fn read_json(&self, source: &Origin<'_>, grids: &mut Gatherer<'_>) -> Result<()> {
         let (bytes, mut tokens, mut copy) =
-            (source.chunk.bytes, vec![0..0; self.seen.len() - 1], Copies::new());
+            (source.chunk.bytes, vec![0..0; self.seen.0.len() - 1], Copies::new());
         let mut habit = Habit::new(self.field_names.clone());
         Lines::KEEPING_LONE_CR.for_each(bytes, |place| {
             let raw = &bytes[place.clone()];
@@ -239,7 +259,7 @@ impl Table {
                 copy.end_cell();
             }
             for (seen, is_here) in
-                self.seen.iter().zip([true].into_iter().chain(tokens.iter().map(|token| token.end > 0)))
+                self.seen.0.iter().zip([true].into_iter().chain(tokens.iter().map(|token| token.end > 0)))
             {
                 // Read first, so that threads do not fight over the line.
                 if is_here && !seen.load(Relaxed) {

@@ -6,11 +6,11 @@ use spillfold_memory::{Budget, Bytes};
 use spillfold_record::Blocks;
 use spillfold_record::block::spans;
 use spillfold_run::Run;
-use spillfold_shuffle::passes::Width;
 
-use super::memory::{self, MapShare};
+use super::memory::MapShare;
+use super::stack::Stack;
 use super::{Shared, Shuffle, merge};
-use crate::Context;
+use crate::{Context, lock};
 
 /// Writes a block of emitted records to a task's output.
 pub(crate) type WriteBlock<'a> = Box<dyn Fn(&[u8], &mut Context<'_>) -> Result<()> + Send + Sync + 'a>;
@@ -37,17 +37,32 @@ impl Collector<'_> {
         }
     }
 
+    /// The records in the buffer, and how full that makes it.
+    pub fn load(&self) -> (usize, f64) {
+        let Self::Sorting(sorter) = self else { return (0, 0.0) };
+        (sorter.buffer.records(), sorter.buffer.fullness())
+    }
+
+    /// Spills whatever is in the buffer.
+    pub fn empty(&mut self, context: &mut Context<'_>) -> Result<()> {
+        match self {
+            Self::Sorting(sorter) if sorter.buffer.records() > 0 => {
+                sorter.spill(context).and_then(|()| sorter.merge_full_levels(context))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The worker's runs, oldest first. The last stays in memory.
     pub fn into_runs(self, context: &mut Context<'_>) -> Result<Vec<Run>> {
         let Self::Sorting(sorter) = self else { return Ok(Vec::new()) };
-        let Sorter { shuffle, buffer, mut runs, marks_memory, .. } = *sorter;
+        let Sorter { shuffle, buffer, mut stack, .. } = *sorter;
         if buffer.largest_record() > context.settings().io_size() {
             context.begin_large_records();
         }
         context.summary.combine_output_records += shuffle.combine.map_or(0, |_| buffer.records() as u64);
-        runs.extend(shuffle.with_mark_rule(marks_memory, |rule| buffer.into_run(rule)));
-        merge::thin_marks(&mut runs, marks_memory);
-        Ok(runs)
+        stack.push(shuffle.with_mark_rule(stack.marks_memory, |rule| buffer.into_run(rule)));
+        Ok(stack.runs)
     }
 }
 
@@ -55,9 +70,7 @@ pub(crate) struct Sorter<'a> {
     job: &'a Shared<'a>,
     shuffle: &'a Shuffle<'a>,
     buffer: Buffer,
-    /// Oldest first, which is also by falling level.
-    runs: Vec<Run>,
-    marks_memory: usize,
+    stack: Stack,
 }
 
 impl<'a> Sorter<'a> {
@@ -67,8 +80,7 @@ impl<'a> Sorter<'a> {
             job.settings.buffer_size,
             shuffle.tagged,
         );
-        let marks_memory = memory::marks_memory(job.settings) / share.threads;
-        Ok(Self { job, shuffle, buffer, runs: Vec::new(), marks_memory })
+        Ok(Self { job, shuffle, buffer, stack: Stack::new(job, share.threads) })
     }
 
     fn insert(&mut self, batch: &Batch, context: &mut Context<'_>) -> Result<()> {
@@ -113,50 +125,38 @@ impl<'a> Sorter<'a> {
             context.begin_large_records();
         }
         let (shuffle, mut records) = (self.shuffle, self.buffer.records() as u64);
+        let mut journal = context.journal.map(lock).filter(|journal| journal.runs.is_some());
+        let mut write = |records: &mut dyn Blocks| {
+            merge::write_run(self.job, shuffle, records, self.stack.marks_memory, journal.as_deref_mut())
+        };
         let run = match shuffle.combine {
             Some(combine) => {
                 let mut counted = Counted {
                     source: combine.shrink(Box::new(self.buffer.sort()), shuffle, false),
                     records: 0,
                 };
-                let run = merge::write_run(self.job, shuffle, &mut counted, self.marks_memory)?;
+                let run = write(&mut counted)?;
                 records = counted.records;
                 context.summary.combine_output_records += records;
                 run
             }
-            None => merge::write_run(self.job, shuffle, &mut self.buffer.sort(), self.marks_memory)?,
+            None => write(&mut self.buffer.sort())?,
         };
         context.summary.spilled_records += records;
-        self.runs.extend(run);
-        merge::thin_marks(&mut self.runs, self.marks_memory);
+        self.stack.push(run);
         self.buffer.clear();
         Ok(())
     }
 
-    /// Merges the runs of a level when there are more than one merge can take, so that the number of
-    /// runs grows only with the logarithm of the input. The final merge could not have taken them either.
+    /// The readers of a merge borrow the memory of the empty buffer.
     fn merge_full_levels(&mut self, context: &mut Context<'_>) -> Result<()> {
-        let width = Width { fan_in: self.job.settings.fan_in, memory: self.buffer.capacity() };
-        let mut end = self.runs.len();
-        while let Some(level) = self.runs[..end].last().map(|run| run.level) {
-            let start = self.runs[..end].partition_point(|run| run.level > level);
-            let count = width.longest(self.runs[start..end].iter()).max(2);
-            if count >= end - start {
-                break;
-            }
-            let group: Vec<Run> = self.runs.drain(start..start + count).collect();
+        self.stack.merge_full_levels(self.job, self.shuffle, self.buffer.capacity(), |group| {
             if group.iter().any(|run| run.largest_block > self.job.settings.io_size()) {
                 context.begin_large_records();
             }
             self.buffer.release_memory();
-            let merged = merge::merge_runs(self.job, self.shuffle, group, self.marks_memory, false)?;
-            // The buffer is about to take back the memory that the readers had.
-            memory::trim_if_owned(self.job.owns_process);
-            end = start + usize::from(merged.is_some());
-            self.runs.splice(start..start, merged);
             context.summary.early_merges += 1;
-        }
-        Ok(())
+        })
     }
 }
 

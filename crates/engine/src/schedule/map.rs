@@ -10,9 +10,11 @@ use spillfold_run::Run;
 use spillfold_split::{Cutting, Extent, Listing, Reading};
 
 use super::collect::Sorter;
-use super::dealer::{Dealer, Dealt, Feed, Plan};
+use super::dealer::{Dealer, Dealt, Portion, Turn};
+use super::plan::{Feed, Split, USUAL_EXPANSION};
 use super::read::MapTask;
-use super::{Collector, Shared, Shuffle, WriteBlock, memory, panic_error};
+use super::sealing::Unsealed;
+use super::{Collector, Shared, Shuffle, Work, memory, panic_error};
 use crate::mapper::Files;
 use crate::{Context, Emitter, Job, MapInput, Phase, SplitInfo, Summary};
 
@@ -37,44 +39,27 @@ pub(crate) struct Worker<'a, 'd> {
     job: &'a Shared<'a>,
     shuffle: &'a Shuffle<'a>,
     sequencer: Option<&'a Sequencer<'a>>,
-    plan: &'d Plan<'d>,
+    feeds: &'d [Feed<'d>],
     dealer: &'a Dealer<'d>,
     reading: Reading<'d>,
     /// For splits that go on after a failure further along.
     bounded_reading: Reading<'d>,
+    /// Whether its work is sealed as it goes, for a checkpoint.
+    is_kept: bool,
 }
 
-pub(super) fn run(
+/// Maps a `portion` of the splits that `splits` lists.
+pub(super) fn run<I: Iterator<Item = Split> + Send>(
     job: &Shared<'_>,
-    shuffle: &Shuffle<'_>,
-    inputs: &dyn AnyInputs,
-    listings: &[Arc<Listing>],
-    by_split: bool,
-    unshuffled: Option<&WriteBlock<'_>>,
+    work: &Work<'_>,
+    splits: impl Fn() -> I,
+    portion: Portion<'_>,
 ) -> Result<(Vec<Run>, Summary)> {
-    let (monitor, settings) = (job.monitor, job.settings);
-    let total: Option<u64> = listings.iter().map(|listing| listing.total_len()).sum();
+    let (monitor, settings, Work { shuffle, unshuffled, feeds, inputs, .. }) =
+        (job.monitor, job.settings, *work);
+    let Needs { total, threads, decoder, largest_record } = Needs::of(job, feeds, splits())?;
     job.spills.expect(total.unwrap_or(0));
     monitor.begin(Phase::Map, total);
-
-    let quietly =
-        Reading { storage: job.storage, limits: settings.limits(0), watch: &|_| monitor.check(u64::MAX) };
-    let mut feeds = inputs.feeds(listings, by_split);
-    feeds.iter_mut().for_each(|feed| feed.by_split |= matches!(feed.format.cutting(), Cutting::Records(_)));
-    let plan = Plan::new(job, feeds, quietly)?;
-    let _plan = job.budget.reserve(plan.memory(), "the list of splits")?;
-    let threads = monitor.threads().min(plan.useful_threads);
-    let (mut decoder, mut largest_record) = (0, 0);
-    for (feed, _, file) in plan.files() {
-        let needed = plan.feeds[feed].format.decoder_memory(quietly, &file)?;
-        // Files of /proc claim to be empty.
-        let by_len = file
-            .len
-            .filter(|len| *len > 0 && needed == 0)
-            .map_or(usize::MAX, |len| (len as usize).saturating_mul(MOST_GROWTH));
-        let by_format = plan.feeds[feed].format.record_limit(settings.record_limit());
-        (decoder, largest_record) = (decoder.max(needed), largest_record.max(by_len.min(by_format)));
-    }
     let share = memory::for_map(job, threads, decoder, largest_record)?;
 
     let watch = |rank| move |bytes| monitor.check(rank).map(|()| monitor.advance(bytes));
@@ -84,23 +69,25 @@ pub(super) fn run(
     let in_turns = unshuffled.is_some() && job.writes_in_turns();
     let sequencer = Sequencer::new(job.output, job.spills.clone(), 2 * share.threads, share.buffer / 2);
     let sequencer = in_turns.then_some(&sequencer);
-    let dealer = Dealer::new(&plan);
+    let dealer = Dealer::new(splits(), portion);
     let results = monitor.run_workers(share.threads, |number| {
         let collector = match unshuffled {
             Some(write) => Collector::Unshuffled(write),
             None => Collector::Sorting(Box::new(Sorter::new(job, shuffle, &share)?)),
         };
+        let is_kept = matches!(portion, Portion::Without(_));
         let worker = Worker {
             number,
             job,
             shuffle,
             sequencer,
-            plan: &plan,
+            feeds,
             dealer: &dealer,
             reading,
             bounded_reading,
+            is_kept,
         };
-        inputs.work(worker, Context::new(job, true, settings.io_size()), collector)
+        inputs.work(worker, Context::new(job, number, true, settings.io_size()), collector)
     })?;
 
     let (mut runs, mut summary) = (Vec::new(), Summary { bytes_read: monitor.done(), ..Summary::default() });
@@ -108,10 +95,45 @@ pub(super) fn run(
         runs.extend(own_runs);
         summary.merge(&own_summary);
     }
-    if shuffle.combine.is_some() && unshuffled.is_none() {
-        summary.combine_input_records = summary.map_output_records;
-    }
     Ok((runs, summary))
+}
+
+/// What some splits ask of the map phase.
+struct Needs {
+    /// Their size, if it is known.
+    total: Option<u64>,
+    /// How many workers they can keep busy.
+    threads: usize,
+    decoder: usize,
+    largest_record: usize,
+}
+
+impl Needs {
+    fn of(job: &Shared<'_>, feeds: &[Feed<'_>], splits: impl Iterator<Item = Split>) -> Result<Self> {
+        let (chunk, mut work, mut last_file) = (job.settings.limits(0).chunk as u64, 0u64, None);
+        let mut needs = Self { total: Some(0), threads: 0, decoder: 0, largest_record: 0 };
+        for split in splits {
+            let (file, format) = (&split.file, feeds[split.feed].format);
+            needs.total = needs.total.zip(file.len).map(|(total, _)| total + split.len());
+            work = work.saturating_add(match file.len {
+                _ if split.task.is_some() => chunk,
+                None => u64::MAX,
+                // Opening a file is work too.
+                Some(_) if file.is_seekable() => split.len() + chunk / 64,
+                Some(_) => split.len() * USUAL_EXPANSION,
+            });
+            if last_file.replace(split.file_number) != Some(split.file_number) {
+                let decoder = job.read_quietly(|reading| format.decoder_memory(reading, file))?;
+                // Files of /proc claim to be empty.
+                let len = file.len.filter(|len| *len > 0 && decoder == 0);
+                let by_len = len.map_or(usize::MAX, |len| (len as usize).saturating_mul(MOST_GROWTH));
+                let by_format = format.record_limit(job.settings.record_limit());
+                needs.decoder = needs.decoder.max(decoder);
+                needs.largest_record = needs.largest_record.max(by_len.min(by_format));
+            }
+        }
+        Ok(Self { threads: work.div_ceil(chunk).clamp(1, job.monitor.threads() as u64) as usize, ..needs })
+    }
 }
 
 impl<K, V> AnyInputs for Vec<MapInput<'_, K, V>> {
@@ -130,7 +152,9 @@ impl<K, V> AnyInputs for Vec<MapInput<'_, K, V>> {
             .map(|(side, listing)| Feed {
                 listing,
                 format: side.format(),
-                by_split: by_split || side.sees_splits(),
+                by_split: by_split
+                    || side.sees_splits()
+                    || matches!(side.format().cutting(), Cutting::Records(_)),
             })
             .collect()
     }
@@ -142,11 +166,14 @@ impl<K, V> AnyInputs for Vec<MapInput<'_, K, V>> {
         collector: Collector<'a>,
     ) -> Result<(Vec<Run>, Summary)> {
         let mut out = Emitter::new(context, collector, worker.shuffle);
-        let (mut chunk, mut dealt) = (Bytes::new(), None);
+        let (mut chunk, mut dealt, mut is_through) = (Bytes::new(), None, true);
+        let mut unsealed = Unsealed::new(worker.is_kept);
         // The mapper in use, and the input that it is for.
         let mut running: Option<(usize, Box<dyn MapTask<K, V>>)> = None;
         loop {
-            dealt = worker.dealer.next(dealt.as_ref());
+            if is_through {
+                dealt = worker.dealer.next(dealt.as_ref());
+            }
             let feed = dealt.as_ref().map(|dealt| dealt.split.feed);
             if let Some((_, mut mapper)) = running.take_if(|(own, _)| Some(*own) != feed) {
                 worker.end_task(&mut *mapper, &mut out)?;
@@ -162,43 +189,60 @@ impl<K, V> AnyInputs for Vec<MapInput<'_, K, V>> {
                 Some((_, mapper)) => mapper,
                 None => {
                     let (_, mapper) = running.insert((split.feed, self[split.feed].side.instance()));
-                    out.begin_task(dealt.task);
+                    out.begin_task(split.task);
                     out.piece = worker.sequencer.map(|sequencer| sequencer.begin(dealt.index)).transpose()?;
-                    out.untyped.begin_piece(dealt.pieces.start);
+                    out.untyped.begin_piece(split.pieces.start);
                     call_hook("setup", &mut out, |out| mapper.setup(out))?;
                     mapper
                 }
             };
-            worker.map_split(dealt, &mut **mapper, &mut chunk, &mut out)?;
-            if let Some((_, mut mapper)) = running.take_if(|_| dealt.task.is_some()) {
+            is_through = worker.map_split(dealt, &mut **mapper, &mut chunk, &mut unsealed, &mut out)?;
+            // A mapper may hold records until its cleanup, so it must end before they can be sealed.
+            if let Some((_, mut mapper)) = running.take_if(|_| split.task.is_some() || unsealed.is_due()) {
                 worker.end_task(&mut *mapper, &mut out)?;
+            }
+            if unsealed.is_due() {
+                unsealed.seal(&mut out.untyped)?;
             }
         }
         drop(chunk);
+        if worker.is_kept {
+            unsealed.seal(&mut out.untyped)?;
+        }
         let crate::emitter::Untyped { mut context, collector, .. } = out.untyped;
-        Ok((collector.into_runs(&mut context)?, std::mem::take(&mut context.summary)))
+        let runs = collector.into_runs(&mut context)?;
+        context.seal([])?;
+        Ok((runs, context.into_summary()))
     }
 }
 
 impl<'d> Worker<'_, 'd> {
+    /// Maps this worker's chunks of a split. Returns false if it stops short of them to seal its work.
     fn map_split<K, V>(
         &self,
         dealt: &Dealt<'d>,
         mapper: &mut dyn MapTask<K, V>,
         chunk: &mut Bytes,
+        unsealed: &mut Unsealed,
         out: &mut Emitter<'_, K, V>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let (monitor, split) = (self.job.monitor, &dealt.split);
         // Only a split of bounded size is read to its end for the sake of an earlier error in it.
         let is_bounded = split.extent != Extent::Whole;
         let reading = if is_bounded { self.bounded_reading } else { self.reading };
-        let open = || self.plan.feeds[split.feed].format.open(reading, &split.file, &split.extent);
-        loop {
-            monitor.check(if is_bounded { dealt.pieces.start + 1 } else { u64::MAX })?;
-            let taken = dealt.take(self.number, open, chunk, &mut || out.begin_large_records());
-            let Some(taken) = taken.map_err(|error| monitor.fail(dealt.pieces.end, error))? else {
-                out.end_large_records();
-                return Ok(());
+        let open = || self.feeds[split.feed].format.open(reading, &split.file, &split.extent);
+        while !unsealed.is_due() {
+            monitor.check(if is_bounded { split.pieces.start + 1 } else { u64::MAX })?;
+            let turn = dealt.take(self.number, open, chunk, &mut || out.begin_large_records());
+            let taken = match turn.map_err(|error| monitor.fail(split.pieces.end, error))? {
+                Turn::Chunk(taken) => taken,
+                last => {
+                    if let Turn::End(piece) = last {
+                        unsealed.add(piece, true, &out.untyped);
+                    }
+                    out.end_large_records();
+                    return Ok(true);
+                }
             };
             out.untyped.begin_piece(taken.piece);
             mapper
@@ -206,7 +250,11 @@ impl<'d> Worker<'_, 'd> {
                 .map_err(|error| monitor.fail(taken.piece + 1, error))?;
             chunk.clear_and_limit(2 * self.job.settings.io_size());
             out.end_large_records();
+            if taken.is_whole_piece {
+                unsealed.add(taken.piece, false, &out.untyped);
+            }
         }
+        Ok(false)
     }
 
     fn end_task<K, V>(&self, mapper: &mut dyn MapTask<K, V>, out: &mut Emitter<'_, K, V>) -> Result<()> {

@@ -10,7 +10,7 @@ use spillfold_shuffle::passes::{Width, reader_memory};
 
 use super::memory::{self, ReduceShare};
 use super::monitor::Watched;
-use super::{Shared, Shuffle};
+use super::{Journal, Shared, Shuffle};
 use crate::combine::AnyBlocks;
 use crate::{Phase, Summary, lock};
 
@@ -44,9 +44,13 @@ pub(super) fn write_run(
     shuffle: &Shuffle<'_>,
     records: &mut dyn Blocks,
     marks_memory: usize,
+    keeper: Option<&mut Journal>,
 ) -> Result<Option<Run>> {
     let mut records = Watched { source: records, monitor: job.monitor, is_progress: false };
-    shuffle.with_mark_rule(marks_memory, |rule| job.spills.write_run(&mut records, rule))
+    shuffle.with_mark_rule(marks_memory, |rule| match keeper {
+        Some(journal) => journal.keep_run(&mut records, rule),
+        None => job.spills.write_run(&mut records, rule),
+    })
 }
 
 pub(super) fn merge_runs(
@@ -58,7 +62,7 @@ pub(super) fn merge_runs(
 ) -> Result<Option<Run>> {
     let mut merged = open(job, shuffle, &runs, KeyRange::default(), false, is_progress);
     // The marks of the runs that it replaces are still there while it is written.
-    let run = write_run(job, shuffle, &mut merged, marks_memory / 2)?;
+    let run = write_run(job, shuffle, &mut merged, marks_memory / 2, None)?;
     Ok(run.map(|run| Run { level: runs.iter().map(|run| run.level + 1).max().unwrap_or(0), ..run }))
 }
 

@@ -134,6 +134,7 @@ impl<'a> Monitor<'a> {
     pub fn begin(&self, phase: Phase, total: Option<u64>) {
         let progress = Progress { phase, done: 0, total };
         *lock(&self.trace) = Trace::of(match phase {
+            Phase::Resume => info_span!(target: "spillfold", "resume"),
             Phase::Map => info_span!(target: "spillfold", "map", bytes = total),
             Phase::Merge => info_span!(target: "spillfold", "merge", bytes = total),
             Phase::Reduce => info_span!(target: "spillfold", "reduce", bytes = total),

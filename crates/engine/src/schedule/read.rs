@@ -214,11 +214,9 @@ impl Places<'_> {
 
     fn reject(&mut self, cause: &str, record: Range<usize>, context: &mut Context<'_>) -> Result<()> {
         let place = self.current();
-        let Some(hook) = context.job.on_rejected else {
+        if context.job.on_rejected.is_none() {
             return Err(Error::BadRecord { place, cause: cause.into() });
-        };
-        context.summary.records_rejected += 1;
-        let rejected = Rejected { place, file: self.file_number, cause, bytes: &self.bytes[record] };
-        hook(rejected).map_err(|cause| Error::from_task(cause, || "saving a rejected record".into()))
+        }
+        context.reject(Rejected { place, file: self.file_number, cause, bytes: &self.bytes[record] })
     }
 }

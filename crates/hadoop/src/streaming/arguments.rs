@@ -30,6 +30,13 @@ fn several(option: &str, rest: &mut Peekable<impl Iterator<Item = String>>) -> R
 }
 
 impl Arguments {
+    /// What the job does, whatever its input and output.
+    pub fn purpose(&self) -> String {
+        let Self { mapper, combiner, reducer, input_format, output_format, partitioner, environment, .. } =
+            self;
+        format!("{:?} {environment:?}", [mapper, combiner, reducer, input_format, output_format, partitioner])
+    }
+
     pub fn parse(
         mut generic: GenericOptions,
         arguments: impl Iterator<Item = String>,

@@ -1,8 +1,6 @@
 //! A combiner command: as in Hadoop, a map task sorts its output in a buffer, and runs the command
 //! on it whenever that is full and at the end.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use spillfold_buffer::{Batch, Buffer};
 use spillfold_engine::Emitter;
 use spillfold_error::Result;
@@ -11,7 +9,7 @@ use spillfold_record::Blocks;
 use spillfold_record::block::{Draft, spans};
 use spillfold_record::tag::Tag;
 
-use super::job::Run;
+use super::job::{COMBINED, Run};
 use super::mapper::Shuffled;
 use super::plan::Stage;
 use super::process::TRANSFER;
@@ -76,7 +74,7 @@ impl<'a> Combiner<'a> {
 
     fn combine<S: Shuffled>(&mut self, out: &mut Emitter<'_, S::Key, S::Value>) -> Result<()> {
         let (run, stage, mut given) = (self.run, self.stage, 0);
-        run.combined_in.fetch_add(self.buffer.records() as u64, Relaxed);
+        out.count(COMBINED, "in", self.buffer.records() as i64);
         let mut task = Task::start(run, stage, out)?;
         let receive = &mut |lines: &[u8]| {
             stage.cut.records(lines, |key, value| {
@@ -97,7 +95,7 @@ impl<'a> Combiner<'a> {
         }
         let counters = task.finish(receive)?;
         super::job::add_counters(&counters, out);
-        run.combined_out.fetch_add(given, Relaxed);
+        out.count(COMBINED, "out", given);
         self.buffer.clear();
         Ok(())
     }

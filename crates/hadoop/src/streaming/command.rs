@@ -1,6 +1,8 @@
 //! A command as Hadoop reads it: words, with no shell.
 
 use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -31,6 +33,21 @@ impl CommandLine {
         let mut words = text.split(ends_word).filter(|word| !word.is_empty()).map(String::from);
         let program = words.next().ok_or_else(|| Error::Usage(format!("{option} names no command")))?;
         Ok(Self { text: text.into(), program, arguments: words.collect() })
+    }
+
+    /// The files that say what the command does: its program if a path names that, and an interpreter's
+    /// script. Later arguments may be files that it writes.
+    pub fn own_files(&self) -> Vec<PathBuf> {
+        let file = |word: &String| Some(PathBuf::from(word)).filter(|path| path.is_file());
+        let is_script = |program: &PathBuf| {
+            let mut start = [0; 4];
+            File::open(program).and_then(|mut file| file.read_exact(&mut start)).is_err()
+                || start != *b"\x7fELF"
+        };
+        let program = file(&self.program);
+        let script =
+            self.arguments.iter().find_map(file).filter(|_| !program.as_ref().is_some_and(is_script));
+        program.into_iter().chain(script).collect()
     }
 
     /// Looks for the program in the task's directory, and then on the task's `PATH`.

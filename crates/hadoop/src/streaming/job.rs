@@ -1,7 +1,7 @@
 //! Putting a Streaming job together on the engine.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use spillfold_engine::{Config, Context, Counters, Input, Job, MapInput, PartNames, Settings, Summary, key};
 use spillfold_error::{Error, Result};
@@ -26,6 +26,9 @@ use crate::{FixedLengthInput, KeyValueInput, SequenceFileInput, TextInput, local
 const INPUTS: &str = "mapreduce.input.fileinputformat.inputdir";
 const MOST_DISTINCT: &str = "aggregate.max.num.unique.values";
 
+/// The counters of the records that go into combiners and come out. No command can name this group.
+pub(super) const COMBINED: &str = "spillfold,combined";
+
 /// The descriptors of the process, and of a worker with a mapper and a combiner running.
 const OWN_FILES: usize = 24;
 const FILES_PER_WORKER: usize = 24;
@@ -43,9 +46,6 @@ pub(super) struct Run<'a> {
     pub environment: Environment,
     pub listener: Listener<'a>,
     pub combiner_memory: usize,
-    /// The records that went into combiners, and that came out.
-    pub combined_in: AtomicU64,
-    pub combined_out: AtomicU64,
     pub is_launched: &'a AtomicBool,
 }
 
@@ -127,6 +127,11 @@ impl Launch<'_> {
         }
         let listing = job.list(&inputs.iter().map(Source::from).collect::<Vec<_>>())?;
         let mut workspace = Workspace::new(job.config(), &settings.temp_dir, job.cancel())?;
+        let shipped = [cached(job.config(), CACHE_FILES)?, cached(job.config(), CACHE_ARCHIVES)?];
+        let programs = plan.stages_mut().flat_map(|stage| stage.command.own_files());
+        job =
+            shipped.into_iter().flatten().map(|file| file.path).chain(programs).fold(job, Job::depending_on);
+        job = job.described_as(arguments.purpose());
         plan.stages_mut().try_for_each(|stage| workspace.provide_for(&mut stage.command))?;
 
         let mut shown = job.config().clone();
@@ -137,27 +142,17 @@ impl Launch<'_> {
         let environment = Environment::new(&shown, &arguments.environment, &workspace.temp_dir())?;
 
         let (combiner_memory, task_memory) = task_memory(&plan, &settings);
-        let (combined_in, combined_out) = Default::default();
-        let run = &Run {
-            plan,
-            order,
-            output,
-            workspace,
-            environment,
-            listener,
-            combiner_memory,
-            combined_in,
-            combined_out,
-            is_launched,
-        };
+        let run =
+            &Run { plan, order, output, workspace, environment, listener, combiner_memory, is_launched };
         let job = job.output(&destination).part_names(PartNames::Plain).holding_per_task(task_memory);
 
         let mut summary = run_stages(job, Input::listed(listing).format(format), run, &partitioner)?;
         if !run.plan.shuffles {
             summary.map_output_records = summary.records_out;
         } else if run.plan.combiner.is_some() {
-            (summary.combine_input_records, summary.combine_output_records) =
-                (run.combined_in.load(Relaxed), run.combined_out.load(Relaxed));
+            let combined = summary.counters.take_group(COMBINED);
+            [summary.combine_input_records, summary.combine_output_records] =
+                ["in", "out"].map(|name| combined.get(name).map_or(0, |count| *count as u64));
             summary.map_output_records =
                 summary.map_output_records + summary.combine_input_records - summary.combine_output_records;
         }

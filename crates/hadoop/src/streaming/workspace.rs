@@ -170,10 +170,7 @@ fn merge(from: &Path, into: &Path) -> Result<()> {
         let claim =
             if is_part { Err(ErrorKind::AlreadyExists.into()) } else { fs::File::create_new(&target) };
         claim.and_then(|_| fs::rename(&source, &target)).map_err(|error| match error.kind() {
-            ErrorKind::AlreadyExists => Error::OutputRefused {
-                path: entry.file_name().into(),
-                reason: "another task or the job itself has that name; put $mapreduce_task_id in it".into(),
-            },
+            ErrorKind::AlreadyExists => Error::name_taken(entry.file_name().as_ref()),
             _ => Error::io("write", &target)(error),
         })?;
     }

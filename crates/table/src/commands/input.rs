@@ -226,10 +226,10 @@ impl<'o> TableInput<'o> {
             table = table.with_columns(self.names.clone(), !self.is_json() || self.table_width.is_some());
             table.paths = self.names.len() - self.own_names().len();
         }
-        let (unseen, names, known, shown) =
-            (table.unseen_column(), self.names.clone(), self.known_names().to_vec(), self.shown());
-        let job = job.after_map(move || {
-            unseen().map_or(Ok(()), |cell| Err(columns::unknown(&shown, &known, &names[cell])))
+        let (seen, names, known, shown) =
+            (table.seen.clone(), self.names.clone(), self.known_names().to_vec(), self.shown());
+        let job = job.noting(seen.clone()).after_map(move || {
+            seen.missing_column().map_or(Ok(()), |cell| Err(columns::unknown(&shown, &known, &names[cell])))
         });
         Ok((job, Input::listed(self.listing.clone()).format(table)))
     }

@@ -127,6 +127,7 @@ impl Join {
         let (job, right_files) =
             right.read(job.holding_already(filter.as_ref().map_or(0, Filter::memory)))?;
         let (job, left_files) = left.read(job)?;
+        let job = job.noting(layout.left_names.clone());
         let left_files = left_files.wrap_format(|mut table| {
             table.field_names = Some(layout.left_names.clone());
             table

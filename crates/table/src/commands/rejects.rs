@@ -46,8 +46,11 @@ pub(super) fn attach<'a>(job: Job<'a>, options: &Options, inputs: &[&Listing]) -
         }
     };
     let capacity = job.settings()?.io_size();
-    let mut saving =
-        job.sibling().output(Destination::file(path)).header(writer.header(&names).map_err(usage)?);
+    let mut saving = job
+        .sibling()
+        .only_here()
+        .output(Destination::file(path))
+        .header(writer.header(&names).map_err(usage)?);
     saving.claim_output()?;
 
     let gathered = Arc::new(Mutex::new(Some(job.spool(capacity)?)));

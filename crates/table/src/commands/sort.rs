@@ -36,7 +36,7 @@ impl Sort {
         let (job, files) = input.read(job)?;
         if self.check {
             // On one thread, one mapper sees every row in order.
-            let job = job.set(key::THREADS, 1).output(Destination::writer(io::sink()));
+            let job = job.only_here().set(key::THREADS, 1).output(Destination::writer(io::sink()));
             let new = || Checker { rows: &rows, unique: self.unique, keys: Default::default(), begun: false };
             return job.map_inputs([files.map_with(new)]).run();
         }

@@ -56,6 +56,7 @@ impl Filter {
         // The join itself reads this input again, and reports its bad records.
         let survey = job
             .sibling()
+            .only_here()
             .holding(memory / MEMORY_SHARE)
             .on_rejected(|_| Ok(()))
             .output(Destination::writer(io::sink()));

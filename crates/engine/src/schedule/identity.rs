@@ -1,0 +1,99 @@
+//! What decides a job's result, so that another process can tell whether it has the same job.
+
+use std::path::Path;
+
+use spillfold_error::{Error, Result};
+use spillfold_output::Append;
+use spillfold_storage::{Kind, Local, Storage};
+
+use super::journal::Digest;
+use super::plan::{Feed, files};
+use crate::{Job, key};
+
+/// Settings that start like this say how or where a job runs, or hold credentials.
+const NOT_OF_THE_RESULT: [&str; 14] = [
+    key::MEMORY,
+    key::THREADS,
+    key::TEMP_DIR,
+    key::BUFFER_SIZE,
+    key::FAN_IN,
+    key::SPILL_COMPRESSION,
+    key::OVERWRITE,
+    key::ENGINE,
+    "spillfold.checkpoint.",
+    "spillfold.spark.",
+    "spark.",
+    "fs.s3",
+    "dfs.",
+    "ipc.",
+];
+
+/// One thing that must stay as it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Fact {
+    /// What it is, for a message.
+    pub subject: String,
+    pub state: [u64; 2],
+}
+
+impl Fact {
+    pub fn new(subject: impl Into<String>, Digest { len, crc }: Digest) -> Self {
+        Self { subject: subject.into(), state: [len, crc] }
+    }
+}
+
+/// The digest of a local file, or of all the files below a directory.
+pub(super) fn digest_of(path: &Path) -> Result<Digest> {
+    let status = Local.status(path).map_err(Error::io("read", path))?;
+    if status.kind != Kind::Directory {
+        return Local
+            .open(path)
+            .and_then(|file| Digest::read(&*file, 0..status.len))
+            .map_err(Error::io("read", path));
+    }
+    let mut names = Vec::new();
+    Local.list(path, &mut |name| names.push(name.to_owned())).map_err(Error::io("list", path))?;
+    names.sort();
+    let each =
+        names.iter().map(|name| digest_of(&path.join(name)).map(|digest| (name, digest.len, digest.crc)));
+    let texts = each.map(|file| file.map(|(name, len, crc)| format!("{} {len} {crc}\n", name.display())));
+    Ok(Digest::of(texts.collect::<Result<String>>()?.as_bytes()))
+}
+
+/// Everything but the inputs and the program.
+pub(super) fn of_job(job: &Job<'_>, output: &dyn Append) -> Result<Vec<Fact>> {
+    let arguments = || std::env::args_os().skip(1).map(|word| format!("{}\0", word.display())).collect();
+    let purpose = job.lineage.purpose.clone().unwrap_or_else(arguments);
+    let mut facts = vec![
+        Fact::new("the command or its arguments", Digest::of(purpose.as_bytes())),
+        Fact::new("the kind of output", Digest::of(&[output.is_directory().into()])),
+        Fact::new("what is done with bad records", Digest::of(&[job.on_rejected.is_some().into()])),
+    ];
+    for key in job.config.keys().filter(|key| !NOT_OF_THE_RESULT.iter().any(|start| key.starts_with(start))) {
+        let value =
+            job.config.text(key, "").unwrap_or_else(|_| job.config.raw(key).unwrap_or_default().into());
+        facts.push(Fact::new(format!("the setting {key}"), Digest::of(value.as_bytes())));
+    }
+    // An interpreter need not be the same build on every machine.
+    let is_shared = job.settings()?.on_spark;
+    for path in job.lineage.side_files.iter().filter(|path| path.is_relative() || !is_shared) {
+        facts.push(Fact::new(format!("the file {}", path.display()), digest_of(path)?));
+    }
+    Ok(facts)
+}
+
+/// The input files, which may be very many.
+pub(super) fn of_inputs<'a>(feeds: &'a [Feed<'a>]) -> impl Iterator<Item = Fact> {
+    files(feeds).filter(|(.., file)| !file.is_stream()).map(|(feed, _, file)| {
+        let side = if feed == 0 { String::new() } else { format!(" of mapper {}", feed + 1) };
+        Fact {
+            subject: format!("the input {}{side}", file.path.display()),
+            state: [file.len.unwrap_or(0), file.version],
+        }
+    })
+}
+
+/// The first input that no other process could read again.
+pub(super) fn first_stream(feeds: &[Feed<'_>]) -> Option<String> {
+    files(feeds).find(|(.., file)| file.is_stream()).map(|(.., file)| file.path.display().to_string())
+}
