@@ -15,10 +15,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use spillfold_error::{Error, Result};
-use spillfold_storage::{Kind, Rename, Status, Storage};
+use spillfold_storage::{Kind, Rename, SUCCESS, Stage, Status, Storage, Uri};
 
-/// The empty file that marks a directory as a whole result.
-const SUCCESS: &str = "_SUCCESS";
+/// The file or directory being written.
+const NEW: &str = "new";
 
 /// The most of a destination's name that fits in the staging directory's.
 const LONGEST_NAME: usize = 200;
@@ -45,7 +45,7 @@ pub(crate) fn status_if_any(storage: &dyn Storage, path: &Path) -> io::Result<Op
 
 /// Creates `dir` and any missing parents, durably if asked.
 pub fn create_dirs(storage: &dyn Storage, dir: &Path, durably: bool) -> io::Result<()> {
-    let Some(parent) = dir.parent().filter(|_| storage.status(dir).is_err()) else { return Ok(()) };
+    let (None, Some(parent)) = (status_if_any(storage, dir)?, dir.parent()) else { return Ok(()) };
     create_dirs(storage, parent, durably)?;
     match storage.create_dir(dir) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
@@ -59,7 +59,8 @@ impl Staging {
     pub(crate) fn claim(storage: Arc<dyn Storage>, path: &Path, kind: Kind, overwrite: bool) -> Result<Self> {
         let failure = || Error::io("create", path);
         let destination = storage.resolve(path).map_err(failure())?;
-        let (Some(parent), Some(name)) = (destination.parent(), destination.file_name()) else {
+        let name = Uri::parse(&destination).map_or(&*destination, |uri| uri.path).file_name();
+        let (Some(parent), Some(name)) = (destination.parent(), name) else {
             return Err(Error::OutputRefused { path: path.into(), reason: "name a path below it".into() });
         };
         let mut name = name.as_bytes().to_vec();
@@ -70,7 +71,8 @@ impl Staging {
         if kind == Kind::Directory {
             create_dirs(&*storage, parent, true).map_err(failure())?;
         }
-        let claim = storage.claim_dir(&dir).map_err(|error| match error.kind() {
+        let stage = Stage { dir: &dir, name: NEW, destination: &destination };
+        let claim = storage.claim_stage(stage).map_err(|error| match error.kind() {
             ErrorKind::WouldBlock => Error::OutputBusy(path.into()),
             _ => failure()(error),
         })?;
@@ -86,7 +88,7 @@ impl Staging {
 
     /// Where the result is built.
     pub fn path(&self) -> PathBuf {
-        self.dir.join("new")
+        self.dir.join(NEW)
     }
 
     /// A path beside that, which is never published and goes with the claim.

@@ -180,21 +180,23 @@ impl Lister<'_> {
                 let (base, rest) =
                     alternative.split_at(alternative[..literal].rfind('/').map_or(0, |at| at + 1));
                 let names: Vec<&str> = rest.split('/').filter(|name| !name.is_empty()).collect();
-                found |= self.add_matches(Path::new(base), &names)?;
+                found |= self.add_matches(Path::new(base), None, &names)?;
             }
         }
         if found { Ok(()) } else { Err(Error::InputMissing(path.into())) }
     }
 
     /// Adds what `patterns`, one for each level, match below `base`. Returns whether anything did.
-    fn add_matches(&mut self, base: &Path, patterns: &[&str]) -> Result<bool> {
+    fn add_matches(&mut self, base: &Path, known: Option<Status>, patterns: &[&str]) -> Result<bool> {
         let dir = if base.as_os_str().is_empty() { Path::new(".") } else { base };
-        let Some(status) = self.status(dir)? else { return Ok(false) };
+        let Some(status) = known.map_or_else(|| self.status(dir), |known| Ok(Some(known)))? else {
+            return Ok(false);
+        };
         let Some((first, rest)) = patterns.split_first() else {
             return self.add(base, status).map(|()| true);
         };
         if !pattern::is_pattern(first) {
-            return self.add_matches(&base.join(first), rest);
+            return self.add_matches(&base.join(first), None, rest);
         }
         let Some(glob) = pattern::compile(first).filter(|_| status.kind == Kind::Directory) else {
             return Ok(false);
@@ -204,9 +206,9 @@ impl Lister<'_> {
             if rest.is_empty() { is_hidden(name) } else { name.as_bytes().ends_with(b".spillfold") }
         };
         let mut found = false;
-        self.for_each_name(dir, |lister, name| {
+        self.for_each_name(dir, |lister, name, known| {
             if !hidden(name) && glob.matches(&name.to_string_lossy()) {
-                found |= lister.add_matches(&base.join(name), rest)?;
+                found |= lister.add_matches(&base.join(name), known, rest)?;
             }
             Ok(())
         })?;
@@ -220,12 +222,14 @@ impl Lister<'_> {
                 let reader = self.storage.open_stream(path).map_err(Error::io("read", path))?;
                 self.listing.push_stream(Stream::new(path.into(), Some(status.version), reader))?;
             }
-            Kind::Directory => self.for_each_name(path, |lister, name| {
+            Kind::Directory => self.for_each_name(path, |lister, name, known| {
                 if is_hidden(name) {
                     return Ok(());
                 }
                 let child = path.join(name);
-                let status = lister.storage.status(&child).map_err(Error::io("read", &child))?;
+                let status = known
+                    .map_or_else(|| lister.storage.status(&child), Ok)
+                    .map_err(Error::io("read", &child))?;
                 let skipped = status.kind == Kind::Directory && lister.subdirectories == Subdirectories::Skip;
                 if skipped { Ok(()) } else { lister.add(&child, status) }
             })?,
@@ -233,20 +237,23 @@ impl Lister<'_> {
         Ok(())
     }
 
-    /// Visits the names in a directory in byte order.
+    /// Visits the names in a directory in byte order, with their statuses where the listing has them.
     fn for_each_name(
         &mut self,
         dir: &Path,
-        mut each: impl FnMut(&mut Self, &OsStr) -> Result<()>,
+        mut each: impl FnMut(&mut Self, &OsStr, Option<Status>) -> Result<()>,
     ) -> Result<()> {
-        let (mut packed, mut names) = (Vec::new(), Vec::new());
-        let mut note = |name: &OsStr| {
+        let (mut packed, mut names, mut statuses) = (Vec::new(), Vec::new(), Vec::new());
+        let mut note = |name: &OsStr, status: Option<Status>| {
+            statuses.extend(status.map(|status| (packed.len() as u32, status)));
             names.push((packed.len() as u32, name.len() as u32));
             packed.extend_from_slice(name.as_bytes());
         };
-        self.storage.list(dir, &mut note).map_err(Error::io("list", dir))?;
+        self.storage.list_statuses(dir, &mut note).map_err(Error::io("list", dir))?;
         let name = |(start, len): (u32, u32)| OsStr::from_bytes(&packed[start as usize..][..len as usize]);
         names.sort_unstable_by_key(|place| name(*place));
-        names.into_iter().try_for_each(|place| each(self, name(place)))
+        let known =
+            |start| statuses.binary_search_by_key(&start, |(start, _)| *start).ok().map(|at| statuses[at].1);
+        names.into_iter().try_for_each(|place| each(self, name(place), known(place.0)))
     }
 }

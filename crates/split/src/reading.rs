@@ -94,7 +94,7 @@ impl<'a> Reading<'a> {
         }
         match extent {
             Extent::Around(range) if !is_all => {
-                let mut reader = self.file_reader(file, 0..range.end)?;
+                let mut reader = self.file_reader(file, range.clone())?;
                 let layout = opened.clone();
                 reader.find_edge =
                     Some(Box::new(move |bytes, at| format.next_record(&layout.layout, bytes, at)));
@@ -246,7 +246,9 @@ impl<'a> Reading<'a> {
     }
 
     fn file_reader(self, file: &InputFile, range: Range<u64>) -> Result<FileReader<'a>> {
-        Ok(FileReader { stored: self.open_file(file)?, at: range.start, end: range.end, find_edge: None })
+        let stored = self.open_file(file)?;
+        stored.handle.will_read(range.clone());
+        Ok(FileReader { stored, at: range.start, end: range.end, find_edge: None })
     }
 
     fn open_file(self, file: &InputFile) -> Result<StoredFile<'a>> {

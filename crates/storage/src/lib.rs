@@ -2,6 +2,7 @@
 //! the power, and so that other file systems can stand in for the [`Local`] one.
 
 mod local;
+mod uri;
 
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
@@ -9,6 +10,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 pub use local::{Local, open_file_limit, standard_input};
+pub use uri::{Uri, file_uri};
+
+/// The empty file that marks a directory as a whole result.
+pub const SUCCESS: &str = "_SUCCESS";
 
 /// A file system. Nothing is durable until it is synced: a file's bytes by syncing the file, and
 /// its name by syncing its directory.
@@ -21,6 +26,11 @@ pub trait Storage: Send + Sync {
 
     /// Calls `each` with every name in a directory, in no order.
     fn list(&self, dir: &Path, each: &mut dyn FnMut(&OsStr)) -> io::Result<()>;
+
+    /// As [`list`](Self::list), with each status that a listing tells anyway and that would be slow to ask for.
+    fn list_statuses(&self, dir: &Path, each: &mut dyn FnMut(&OsStr, Option<Status>)) -> io::Result<()> {
+        self.list(dir, &mut |name| each(name, None))
+    }
 
     /// Opens a regular file for reading.
     fn open(&self, path: &Path) -> io::Result<Box<dyn ReadFile>>;
@@ -39,6 +49,17 @@ pub trait Storage: Send + Sync {
     /// process dies. Fails with `WouldBlock` if somebody else has it.
     fn claim_dir(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>>;
 
+    /// As [`claim_dir`](Self::claim_dir), for a directory in which a result is built. A file system
+    /// that cannot rename needs to know beforehand where the result will go.
+    fn claim_stage(&self, stage: Stage<'_>) -> io::Result<Box<dyn Send + Sync>> {
+        self.claim_dir(stage.dir)
+    }
+
+    /// Where on this machine other programs can write `path`, which is part of a staged result.
+    fn local_path(&self, path: &Path) -> io::Result<PathBuf> {
+        Ok(path.into())
+    }
+
     /// Gives `to` the permissions of `from`, and its owner where that is allowed.
     fn copy_permissions(&self, from: &Path, to: &Path) -> io::Result<()>;
 
@@ -49,6 +70,9 @@ pub trait Storage: Send + Sync {
     fn sync_tree(&self, dir: &Path) -> io::Result<()>;
 
     /// Renames in one atomic step. Fails with `Unsupported` if this file system has no such step.
+    ///
+    /// S3 has none at all. There a file can only be moved into a staged result, by a copy on the
+    /// server, and that result to its destination, file by file and with [`SUCCESS`] last.
     fn rename(&self, from: &Path, to: &Path, how: Rename) -> io::Result<()>;
 
     /// Removes a file, or a directory with all that it holds. It is no error if nothing is there.
@@ -65,6 +89,22 @@ pub trait Storage: Send + Sync {
 
     /// The bytes free on the disk that holds `dir`.
     fn free_space(&self, dir: &Path) -> io::Result<u64>;
+
+    /// The memory to set aside for the file systems that have been used so far.
+    fn memory(&self) -> usize {
+        0
+    }
+}
+
+/// The places of a result that is built out of sight.
+#[derive(Clone, Copy, Debug)]
+pub struct Stage<'a> {
+    /// The directory to claim.
+    pub dir: &'a Path,
+    /// The name in it of the file or directory that is built.
+    pub name: &'a str,
+    /// What that will be renamed to.
+    pub destination: &'a Path,
 }
 
 /// What a path names.
@@ -107,6 +147,9 @@ pub trait ReadFile: Send + Sync {
 
     /// The status of the open file as it is now.
     fn status(&self) -> io::Result<Status>;
+
+    /// Says that `range` is about to be read in order, so that a distant file can be fetched ahead.
+    fn will_read(&self, _range: Range<u64>) {}
 }
 
 /// A file that is gone when dropped, or when the process dies.
