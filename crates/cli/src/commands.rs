@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use spillfold::storage::{Local, Storage};
+use spillfold::hadoop::local_path;
+use spillfold::storage::{DEFAULT_FS, Storage};
 use spillfold::table::commands::{
     Count, Distinct, Group, Join, JoinKind, Keep, Options, Sort, Split, Top, Words,
 };
@@ -19,7 +20,7 @@ pub fn run(
     cancel: &Cancel,
 ) -> Result<()> {
     let path = output.path.as_deref().filter(|path| *path != Path::new("-"));
-    refuse_clashes(&command, &output)?;
+    let stats = output.stats.as_ref().map(local_path).transpose()?;
     let destination = match (&command, path) {
         (Command::Split { .. }, Some(dir)) => Destination::Directory(dir.into()),
         (Command::Split { .. }, None) => return Err(Error::Usage("split needs a directory: -o DIR".into())),
@@ -37,6 +38,7 @@ pub fn run(
     let bar = Bar::new(output.quiet, path.is_none());
     let job = Job::new(config(resources, &output)?).owning_process().cancel_with(cancel).output(destination);
     let job = job.described_as(format!("{purpose} {}", options.to.map_or("", Format::extension)));
+    refuse_clashes(&**job.storage(), &command, &output)?;
     let result = run_command(command, bar.follow(job), &options)?;
     let is_watched = bar.is_shown();
     drop(bar);
@@ -44,13 +46,13 @@ pub fn run(
         summary::print(&result);
     }
     output.rejects.iter().filter(|_| !output.quiet).for_each(|path| summary::print_rejects(&result, path));
-    output.stats.map_or(Ok(()), |path| summary::write_stats(&result, &path))
+    stats.map_or(Ok(()), |path| summary::write_stats(&result, &path))
 }
 
 /// The counters and the rejects must not take the place of an input, the result or each other.
-fn refuse_clashes(command: &Command, output: &Output) -> Result<()> {
+fn refuse_clashes(storage: &dyn Storage, command: &Command, output: &Output) -> Result<()> {
     let resolve = |path: &PathBuf| {
-        Local.resolve(path).ok().filter(|path| !path.exists() || path.is_file() || path.is_dir())
+        storage.resolve(path).ok().filter(|path| !path.exists() || path.is_file() || path.is_dir())
     };
     let mut taken: Vec<PathBuf> =
         command.inputs().into_iter().chain(&output.path).filter_map(resolve).collect();
@@ -72,6 +74,8 @@ fn refuse_clashes(command: &Command, output: &Output) -> Result<()> {
 fn config(resources: Resources, output: &Output) -> Result<Config> {
     let mut config = Config::new();
     resources.definitions.iter().try_for_each(|definition| config.define(definition).map(drop))?;
+    // A command's paths are local unless they have a scheme.
+    config.unset(DEFAULT_FS);
     let overwrite = output.overwrite.then(|| "true".to_owned());
     let flags = [
         (key::MEMORY, resources.memory),

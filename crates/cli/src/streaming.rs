@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use spillfold::hadoop::streaming::{Event, Failure, Orphans, Streaming};
-use spillfold::hadoop::{GenericOptions, counters_report};
+use spillfold::hadoop::{GenericOptions, counters_report, local_path};
 use spillfold::{Cancel, Error, Job, key};
 
 use crate::progress::Bar;
@@ -37,7 +37,7 @@ What the commands find:
 Configuration, over the site files of HADOOP_CONF_DIR:
   -D KEY=VALUE           Sets a property
   -conf FILE             Reads properties from XML
-  -fs URI                Sets fs.defaultFS, which must be file:///
+  -fs URI                Sets fs.defaultFS, the file system of plain paths
 
 Resources and reports:
       --memory SIZE      Peak memory of spillfold itself; the commands' memory is theirs
@@ -82,7 +82,7 @@ impl Flags {
                 "--engine" => flags.define(key::ENGINE, &value()?),
                 "--master" => flags.define(key::SPARK_MASTER, &value()?),
                 "--overwrite" => flags.define(key::OVERWRITE, "true"),
-                "--stats" => flags.stats = Some(value()?.into()),
+                "--stats" => flags.stats = Some(local_path(value()?)?),
                 "-q" | "--quiet" => flags.is_quiet = true,
                 "-h" | "-help" | "--help" | "-info" => flags.wants_help = true,
                 _ => flags.for_job.push(argument),

@@ -348,11 +348,11 @@ fn exit_statuses_are_hadoops_and_what_cannot_be_honoured_is_named() {
         ("-reducer org.apache.hadoop.mapred.lib.LongSumReducer", 1, "LongSumReducer"),
         ("-inputformat com.example.Avro", 1, "com.example.Avro"),
         ("-inputreader StreamXmlRecordReader,begin=a", 1, "StreamXmlRecordReader"),
-        ("-input hdfs://cluster/data", 1, "cannot reach hdfs://cluster/data"),
+        ("-input viewfs://cluster/data", 1, "cannot reach viewfs://cluster/data"),
         ("-files absent", 2, "absent"),
         ("-conf absent.xml", 2, "absent.xml"),
         ("-mapper cat -io typedbytes", 3, "typedbytes"),
-        ("-fs hdfs://cluster", 3, "fs.defaultFS"),
+        ("-fs viewfs://cluster", 3, "fs.defaultFS"),
         ("-input absent", 5, "absent"),
     ] {
         dir.assert_fails(arguments, status, &[expected]);

@@ -117,12 +117,13 @@ impl<'a> Context<'a> {
         self.split.as_ref()
     }
 
-    /// Where the output directory is being built. Files put there are published with the rest.
+    /// Where on this machine the output directory is being built. Files put there are published with the rest.
     pub fn work_dir(&self) -> Option<PathBuf> {
         if let Some(own) = self.journal.and_then(|journal| crate::lock(journal).lend_work_dir()) {
             return self.job.output.is_directory().then_some(own);
         }
-        self.job.output.staging().filter(|_| self.job.output.is_directory()).map(|staging| staging.path())
+        let staging = self.job.output.staging().filter(|_| self.job.output.is_directory())?;
+        self.job.storage.local_path(&staging.path()).ok()
     }
 
     /// The job's cancel switch.

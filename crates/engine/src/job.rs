@@ -15,6 +15,7 @@ use spillfold_storage::{Local, Storage};
 use crate::lineage::Lineage;
 use crate::named::Style;
 use crate::names::{Name, Names};
+use crate::routing::Routing;
 use crate::settings::output_codec;
 use crate::shared_budget::{Lease, Share};
 use crate::taps::Taps;
@@ -47,7 +48,7 @@ pub(crate) type Claimed<'a> = (Claim<'a>, Arc<dyn Fn() + Send + Sync>);
 /// Its closures and tasks may borrow anything that lives for `'a`. At every step it can move to another thread.
 pub struct Job<'a> {
     pub(crate) config: Config,
-    pub(crate) storage: Arc<dyn Storage>,
+    pub(crate) routing: Routing,
     pub(crate) sources: Vec<Source>,
     pub(crate) destination: Option<Destination<'a>>,
     pub(crate) taps: Arc<Taps>,
@@ -87,7 +88,7 @@ impl<'a> Job<'a> {
     pub fn new(config: Config) -> Self {
         Self {
             config,
-            storage: Arc::new(Local),
+            routing: Routing::default(),
             sources: Vec::new(),
             destination: None,
             taps: Arc::default(),
@@ -121,7 +122,7 @@ impl<'a> Job<'a> {
         'a: 'b,
     {
         Job {
-            storage: self.storage.clone(),
+            routing: self.routing.clone(),
             cancel: self.cancel.clone(),
             on_progress: self.on_progress.clone().map(|hook| hook as ProgressHook<'b>),
             pool: self.pool.clone().map(|pool| pool as Pool<'b>),
@@ -140,6 +141,7 @@ impl<'a> Job<'a> {
 
     /// The configuration, to change it.
     pub fn config_mut(&mut self) -> &mut Config {
+        self.routing.reconsider();
         &mut self.config
     }
 
@@ -150,7 +152,7 @@ impl<'a> Job<'a> {
 
     /// Sets a configuration value. The engine's own are in [`key`].
     pub fn set(mut self, key: &str, value: impl ToString) -> Self {
-        self.config.set(key, value);
+        self.config_mut().set(key, value);
         self
     }
 
@@ -161,7 +163,7 @@ impl<'a> Job<'a> {
 
     /// Takes the job's memory from a budget that it shares with others, and waits for it if need be.
     pub fn within(mut self, budget: &SharedBudget) -> Self {
-        self.config.set_default(key::MEMORY, budget.usual_share());
+        self.config_mut().set_default(key::MEMORY, budget.usual_share());
         self.shared_budget = Some(budget.clone());
         self
     }
@@ -238,7 +240,7 @@ impl<'a> Job<'a> {
             });
         };
         let destination = self.lineage.unless_a_task(destination);
-        let claim = Claim::new(self.storage.clone(), destination, self.settings()?.overwrite)?;
+        let claim = Claim::new(self.storage().clone(), destination, self.settings()?.overwrite)?;
         let staging = claim.staging.as_ref().map(Arc::downgrade);
         let abandon = move || staging.iter().filter_map(Weak::upgrade).for_each(|staging| staging.abandon());
         Ok((claim, self.cancel.on_abandon(abandon)))
@@ -328,6 +330,7 @@ impl<'a> Job<'a> {
     /// Stops the job when `cancel` is thrown.
     pub fn cancel_with(mut self, cancel: &Cancel) -> Self {
         self.cancel = cancel.clone();
+        self.routing.reconsider();
         self
     }
 
@@ -345,20 +348,21 @@ impl<'a> Job<'a> {
         self
     }
 
-    /// Reads, spills and writes through `storage` rather than the machine's file systems.
+    /// Reads, spills and writes through `storage` rather than the file systems that paths name.
     pub fn with_storage(mut self, storage: Arc<dyn Storage>) -> Self {
-        self.storage = storage;
+        self.routing.given = Some(storage);
         self
     }
 
-    /// Where the job's files are.
+    /// Where the job's files are: unless it was [given](Self::with_storage), on the file system that a
+    /// path's scheme names, and without one on that of `fs.defaultFS`, or else on this machine.
     pub fn storage(&self) -> &Arc<dyn Storage> {
-        &self.storage
+        self.routing.storage(&self.config, &self.cancel)
     }
 
     /// Where a checkpoint is: plain paths there are this machine's.
     pub(crate) fn disk(&self) -> Arc<dyn Storage> {
-        self.storage.clone()
+        self.routing.given.clone().unwrap_or_else(|| Arc::new(Local))
     }
 
     /// Makes the memory budget bound the whole process, not only the engine's share of it.
@@ -386,14 +390,18 @@ impl<'a> Job<'a> {
 
     /// Finds the files of `sources` now, to look at them before the job runs. See [`Input::listed`].
     pub fn list(&self, sources: &[Source]) -> Result<Arc<Listing>> {
-        Listing::new(&*self.storage, sources, self.settings()?.subdirectories).map(Arc::new)
+        Listing::new(&**self.storage(), sources, self.settings()?.subdirectories).map(Arc::new)
     }
 
     /// Lends `look` a way to read the start of inputs within the job's limits.
     pub fn peek<T>(&self, look: impl FnOnce(Reading<'_>) -> Result<T>) -> Result<T> {
         let (settings, cancel) = (self.settings()?, &self.cancel);
         let watch = |_| if cancel.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) };
-        look(Reading { storage: &*self.storage, limits: settings.limits(settings.memory / 2), watch: &watch })
+        look(Reading {
+            storage: &**self.storage(),
+            limits: settings.limits(settings.memory / 2),
+            watch: &watch,
+        })
     }
 
     /// A buffer of `capacity` bytes that overflows into the job's temporary directory.
@@ -403,7 +411,7 @@ impl<'a> Job<'a> {
 
     pub(crate) fn spills(&self, settings: &Settings) -> Arc<Spills> {
         Spills::new(
-            self.storage.clone(),
+            self.storage().clone(),
             settings.temp_dir.clone(),
             settings.spill_compression,
             settings.io_size(),

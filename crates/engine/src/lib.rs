@@ -27,6 +27,7 @@ mod recode;
 mod records;
 mod reducer;
 mod results;
+mod routing;
 mod schedule;
 mod settings;
 mod shared_budget;

@@ -81,6 +81,7 @@ impl<'a> Ready<'a> {
         // Taken here, since a job that reads these results must not get the memory first and wait for them.
         job.take_lease()?;
         job.cancel = job.cancel.child();
+        job.routing.reconsider();
         job.held_memory += pipe::memory(&settings) + settings.io_size();
         let maker = Maker { cancel: job.cancel.clone(), thread: None };
         let overflow = Overflow { patience: PATIENCE, spool: job.spool(settings.io_size())? };

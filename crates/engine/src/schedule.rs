@@ -168,6 +168,7 @@ fn play(part: Part<'_>, parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary
     let mut settings = job.settings()?;
     let shuffles = settings.reduces > 0;
 
+    let storage = job.storage().clone();
     let (claim, _cleanup) = job.take_output()?;
     let mut output = Output::new(match part {
         Part::SparkTask(task) => {
@@ -179,7 +180,7 @@ fn play(part: Part<'_>, parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary
         _ => claim,
     });
     let listings = inputs.list(&job)?;
-    refuse_to_replace_input(&*job.storage, &output, &listings)?;
+    refuse_to_replace_input(&*storage, &output, &listings)?;
     // A file of a mapper's own shows where splits end, so then every split is a task.
     let feeds = inputs.feeds(&listings, !shuffles || !job.names.is_empty());
     let open = |dir: PathBuf| Checkpoint::open(&job, &dir, &feeds, &output, &mut settings);
@@ -202,7 +203,7 @@ fn play(part: Part<'_>, parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary
     let shared = Shared {
         config: &job.config,
         settings: &settings,
-        storage: &*job.storage,
+        storage: &*storage,
         spills: job.spills(&settings),
         budget,
         task_memory: job.task_memory,

@@ -4,12 +4,11 @@ use std::path::{Path, PathBuf};
 
 use spillfold_engine::Config;
 use spillfold_error::{Error, Result};
+use spillfold_remote::DEFAULT_FS;
 
 use crate::local_path;
-use crate::uri::{CACHE_ARCHIVES, CACHE_FILES};
+use crate::uri::{CACHE_ARCHIVES, CACHE_FILES, has_remote_default};
 use crate::xml::Resources;
-
-const DEFAULT_FS: &str = "fs.defaultFS";
 
 /// The files of `HADOOP_CONF_DIR`, in the order in which Hadoop loads them.
 const SITE_FILES: [&str; 4] = ["core-site.xml", "hdfs-site.xml", "mapred-site.xml", "yarn-site.xml"];
@@ -112,11 +111,7 @@ impl GenericOptions {
             let all = config.raw(key).map_or(list.clone(), |earlier| format!("{earlier},{list}"));
             config.set(key, all);
         }
-        let uri = config.text(DEFAULT_FS, "local")?;
-        if uri.trim() != "local" && !(uri.trim().starts_with("file:") && local_path(uri.trim()).is_ok()) {
-            let problem = "this build reaches only local files; pass -fs file:/// if the paths are local";
-            return Err(config.refuse(DEFAULT_FS, problem));
-        }
+        has_remote_default(&config)?;
         Ok(config)
     }
 }

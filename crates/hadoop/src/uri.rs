@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use spillfold_engine::Config;
 use spillfold_error::{Error, Result};
+use spillfold_remote::{DEFAULT_FS, check_default};
+use spillfold_storage::{Uri, file_uri};
 
 /// The files that `-files` names.
 pub(crate) const CACHE_FILES: &str = "mapreduce.job.cache.files";
@@ -11,29 +13,26 @@ pub(crate) const CACHE_FILES: &str = "mapreduce.job.cache.files";
 pub(crate) const CACHE_ARCHIVES: &str = "mapreduce.job.cache.archives";
 
 /// The path that a plain path or a `file:` URI names. A URI of any other file system is an error.
-pub fn local_path(uri: impl AsRef<Path>) -> Result<PathBuf> {
-    let uri = uri.as_ref();
-    let is_scheme = |text: &str| {
-        text.starts_with(|c: char| c.is_ascii_alphabetic())
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
-    };
-    let parts = uri.to_str().and_then(|text| text.split_once(':'));
-    let Some((scheme, rest)) = parts.filter(|(scheme, rest)| is_scheme(scheme) && rest.starts_with('/'))
-    else {
-        return Ok(uri.into());
-    };
-    let path = rest.strip_prefix("//").map_or(rest, |rest| rest.strip_prefix("localhost").unwrap_or(rest));
-    if scheme.eq_ignore_ascii_case("file") && path.starts_with('/') {
-        return Ok(path.into());
+pub fn local_path(path: impl AsRef<Path>) -> Result<PathBuf> {
+    let path = path.as_ref();
+    match Uri::parse(path) {
+        None => Ok(path.into()),
+        Some(uri) if uri.is_local() => Ok(uri.path.into()),
+        Some(uri) => Err(Error::Usage(format!(
+            "{} is not on this machine, as this file must be; name a local path",
+            uri.shown(path)
+        ))),
     }
-    Err(Error::Usage(format!(
-        "cannot reach {}: this build has only local files; copy the data here and name its path",
-        uri.display()
-    )))
+}
+
+/// Whether a job with this configuration takes plain paths for remote ones.
+pub(crate) fn has_remote_default(config: &Config) -> Result<bool> {
+    Ok(check_default(&config.text(DEFAULT_FS, "")?)?.is_some())
 }
 
 /// An entry of `-files` or `-archives`.
 pub(crate) struct Cached {
+    /// A URI if it is remote. As in Hadoop, a plain path is local whatever `fs.defaultFS` is.
     pub path: PathBuf,
     /// What tasks call it: the part after `#`, or else its own name.
     pub name: String,
@@ -43,7 +42,8 @@ pub(crate) struct Cached {
 pub(crate) fn cached(config: &Config, key: &str) -> Result<Vec<Cached>> {
     let entry = |uri: &String| {
         let (path, name) = uri.split_once('#').unwrap_or((uri, ""));
-        let path = local_path(percent_decoded(path))?;
+        let path = PathBuf::from(percent_decoded(path));
+        let path = local_path(&path).unwrap_or(path);
         let own_name = path.file_name().unwrap_or_default().to_string_lossy();
         let name = if name.is_empty() { own_name.into() } else { percent_decoded(name) };
         if matches!(&*name, "" | "." | "..") || name.contains('/') {
@@ -54,9 +54,15 @@ pub(crate) fn cached(config: &Config, key: &str) -> Result<Vec<Cached>> {
     config.get_or(key, Vec::new())?.iter().map(entry).collect()
 }
 
-/// The file that `-files` gives this `name`, if any.
+/// The file that `-files` gives this `name`, if any, as the job's storage knows it.
 pub(crate) fn shipped_as(config: &Config, name: &str) -> Result<Option<PathBuf>> {
-    Ok(cached(config, CACHE_FILES)?.into_iter().find(|entry| entry.name == name).map(|entry| entry.path))
+    let found = cached(config, CACHE_FILES)?.into_iter().find(|entry| entry.name == name);
+    let needs_scheme = has_remote_default(config)?;
+    Ok(found.map(
+        |Cached { path, .. }| {
+            if needs_scheme && Uri::parse(&path).is_none() { file_uri(&path) } else { path }
+        },
+    ))
 }
 
 fn percent_decoded(text: &str) -> String {

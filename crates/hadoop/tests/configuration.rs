@@ -64,9 +64,9 @@ fn includes_are_relative_to_their_file_and_may_fall_back() {
 
 #[test]
 fn a_file_system_that_cannot_be_reached_is_never_taken_for_local() {
-    let cluster = property("fs.default.name", "hdfs://cluster:8020", "");
+    let cluster = property("fs.default.name", "viewfs://cluster:8020", "");
     let site = [("core-site.xml", &*cluster)];
-    assert_refused(&site, "", "fs.defaultFS is \"hdfs://cluster:8020\"");
+    assert_refused(&site, "", "fs.defaultFS is \"viewfs://cluster:8020\"");
     assert_refused(&[], "-fs cluster:8020", "fs.defaultFS");
     assert!(load(&site, "-fs file:///").is_ok() && load(&site, "-fs local").is_ok());
 }

@@ -2,7 +2,7 @@
 //!
 //! `-D mapreduce.job.maps=N` sets the number of files, which are written in parallel.
 
-use spillfold::hadoop::{GenericOptions, local_path};
+use spillfold::hadoop::GenericOptions;
 use spillfold::{Error, Job, Result, Source, Summary};
 
 /// The generator is `x = MULTIPLIER * x + INCREMENT` from 0, in 128 bits.
@@ -48,7 +48,7 @@ fn generate() -> Result<Summary> {
     let tasks = config.get_or("mapreduce.job.maps", 2u64)?.max(1);
 
     // Each task has an input of one line, which it ignores: its number says which rows are its own.
-    let job = Job::new(config).owning_process().reducers(0).output(local_path(output)?);
+    let job = Job::new(config).owning_process().reducers(0).output(output);
     let job = (0..tasks).fold(job, |job, task| job.input(Source::reader(format!("task {task}"), &b"\n"[..])));
     job.map::<(), ()>(|_, out| {
         let task = u64::from(out.task().ok_or("a job without reducers numbers its map tasks")?);

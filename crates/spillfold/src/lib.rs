@@ -28,5 +28,8 @@ pub mod extend {
 
 /// The seam through which a job touches files.
 pub mod storage {
-    pub use spillfold_storage::{Kind, Local, ReadFile, Rename, Status, Storage, TemporaryFile};
+    pub use spillfold_remote::DEFAULT_FS;
+    pub use spillfold_storage::{
+        Kind, Local, ReadFile, Rename, Stage, Status, Storage, TemporaryFile, Uri, file_uri,
+    };
 }

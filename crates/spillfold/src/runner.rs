@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use crate::hadoop::{GenericOptions, local_path};
+use crate::hadoop::GenericOptions;
 use crate::{Destination, Error, Job, Result, Source, Summary};
 
 const USAGE: &str = "[OPTION]... IN... OUT
@@ -14,7 +14,7 @@ const USAGE: &str = "[OPTION]... IN... OUT
   OUT             a new directory, or - for standard output
   -D KEY=VALUE    sets job configuration, such as spillfold.memory=512M or mapreduce.job.reduces=3
   -conf FILE      reads configuration from Hadoop's XML, after the site files of HADOOP_CONF_DIR
-  -fs URI         sets fs.defaultFS, which must be file:///
+  -fs URI         sets fs.defaultFS, the file system of plain paths
   -files A,B#C    names side files for the job";
 
 /// Runs a job as a program that takes `[-D KEY=VALUE]... IN... OUT`, and Hadoop's other
@@ -76,7 +76,7 @@ fn parse<'a>(arguments: Vec<OsString>) -> Result<Job<'a>> {
     let job = Job::new(options.into_config()?).owning_process().described_as("").output(if output == "-" {
         Destination::stdout()
     } else {
-        local_path(output)?.into()
+        output.into()
     });
-    paths.into_iter().try_fold(job, |job, path| Ok(job.input(Source::argument(local_path(path)?))))
+    Ok(paths.into_iter().map(Source::argument).fold(job, Job::input))
 }

@@ -50,6 +50,7 @@ pub fn budget(
     let mut held = vec![
         budget.reserve(so_far, "the program and its list of input files")?,
         budget.reserve(job.held_memory, "what the job holds beside its records")?,
+        budget.reserve(job.storage().memory(), "reaching remote files")?,
         // Twice the marks, because cutting ranges makes a list of them.
         budget.reserve(2 * marks_memory(settings), "the indexes of runs")?,
     ];

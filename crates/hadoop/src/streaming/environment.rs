@@ -6,9 +6,12 @@ use std::path::Path;
 use spillfold_engine::config::old_names;
 use spillfold_engine::{Config, SplitInfo};
 use spillfold_error::Result;
+use spillfold_remote::is_credential;
+use spillfold_storage::file_uri;
 
 use super::plan::Role;
 use super::task::Identity;
+use crate::local_path;
 
 /// Names and values. Of two with one name, the later counts.
 type Variables = Vec<(String, OsString)>;
@@ -24,9 +27,7 @@ pub(super) struct Environment {
 
 /// A path as Hadoop shows it.
 pub(super) fn uri(path: &Path) -> OsString {
-    let mut uri = OsString::from("file:");
-    uri.push(std::path::absolute(path).unwrap_or(path.into()));
-    uri
+    local_path(path).map_or(path.into(), |local| file_uri(&local).into())
 }
 
 fn add_property(variables: &mut Variables, key: &str, value: impl Into<OsString>) {
@@ -75,6 +76,10 @@ fn of_phase(config: &Config, phase: &str) -> Result<Variables> {
 
 impl Environment {
     pub fn new(config: &Config, from_arguments: &[(String, String)], temp_dir: &Path) -> Result<Self> {
+        // They are taken out before any value is expanded, so that no other property can quote one.
+        let mut public = config.clone();
+        config.keys().filter(|key| is_credential(key)).for_each(|key| _ = public.unset(key));
+        let config = &public;
         let (job, mut properties) = (format!("local{}_0001", std::process::id()), Variables::new());
         let longest =
             usize::try_from(config.get_or("stream.jobconf.truncate.limit", -1i64)?).unwrap_or(usize::MAX);

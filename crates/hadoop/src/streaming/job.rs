@@ -1,13 +1,13 @@
 //! Putting a Streaming job together on the engine.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use spillfold_engine::{Config, Context, Counters, Input, Job, MapInput, PartNames, Settings, Summary, key};
 use spillfold_error::{Error, Result};
 use spillfold_memory::Bytes;
 use spillfold_split::{Cutting, InputFormat, Listing, Source, extents};
-use spillfold_storage::open_file_limit;
+use spillfold_storage::{SUCCESS, Uri, open_file_limit};
 
 use super::arguments::{Arguments, paths};
 use super::environment::{Environment, uri};
@@ -20,8 +20,8 @@ use super::shuffle::{Order, PARTITIONER, Partitioner};
 use super::workspace::Workspace;
 use super::{Event, Failure, Listener, aggregate};
 use crate::options::{COMPARATOR, refuse_unhonoured};
-use crate::uri::{CACHE_ARCHIVES, CACHE_FILES, cached};
-use crate::{FixedLengthInput, KeyValueInput, SequenceFileInput, TextInput, local_path};
+use crate::uri::{CACHE_ARCHIVES, CACHE_FILES, cached, has_remote_default};
+use crate::{FixedLengthInput, KeyValueInput, SequenceFileInput, TextInput};
 
 const INPUTS: &str = "mapreduce.input.fileinputformat.inputdir";
 const MOST_DISTINCT: &str = "aggregate.max.num.unique.values";
@@ -117,16 +117,17 @@ impl Launch<'_> {
             (Order::new(&job, &plan)?, Partitioner::new(&job, &plan, arguments.partitioner.as_deref())?);
         let output = choose_output(&mut job, &plan)?;
         let marks_success = job.config().get_or("mapreduce.fileoutputcommitter.marksuccessfuljobs", true)?;
-        let (destination, configured) = (local_path(&arguments.output)?, job.config().get::<String>(INPUTS)?);
+        let (destination, configured) =
+            (qualified(&job, &arguments.output)?, job.config().get::<String>(INPUTS)?);
         let inputs = configured.iter().chain(&arguments.inputs).flat_map(|list| paths(list));
-        let inputs = inputs.map(local_path).collect::<Result<Vec<_>>>()?;
+        let inputs = inputs.map(|path| qualified(&job, path)).collect::<Result<Vec<_>>>()?;
 
         // Hadoop complains of the output before the input.
         if !settings.overwrite && job.storage().status(&destination).is_ok() {
             return Err(Error::OutputExists(destination));
         }
         let listing = job.list(&inputs.iter().map(Source::from).collect::<Vec<_>>())?;
-        let mut workspace = Workspace::new(job.config(), &settings.temp_dir, job.cancel())?;
+        let mut workspace = Workspace::new(&job, &settings.temp_dir)?;
         let shipped = [cached(job.config(), CACHE_FILES)?, cached(job.config(), CACHE_ARCHIVES)?];
         let programs = plan.stages_mut().flat_map(|stage| stage.command.own_files());
         job =
@@ -144,6 +145,7 @@ impl Launch<'_> {
         let (combiner_memory, task_memory) = task_memory(&plan, &settings);
         let run =
             &Run { plan, order, output, workspace, environment, listener, combiner_memory, is_launched };
+        let storage = job.storage().clone();
         let job = job.output(&destination).part_names(PartNames::Plain).holding_per_task(task_memory);
 
         let mut summary = run_stages(job, Input::listed(listing).format(format), run, &partitioner)?;
@@ -157,11 +159,20 @@ impl Launch<'_> {
                 summary.map_output_records + summary.combine_input_records - summary.combine_output_records;
         }
         if !marks_success {
-            let marker = destination.join("_SUCCESS");
-            std::fs::remove_file(&marker).map_err(Error::io("remove", &marker))?;
+            let marker = destination.join(SUCCESS);
+            storage.remove(&marker).map_err(Error::io("remove", &marker))?;
         }
         Ok(summary)
     }
+}
+
+/// `path` with the scheme that commands are to see, unless it is plain and local.
+fn qualified(job: &Job<'_>, path: impl AsRef<Path>) -> Result<PathBuf> {
+    let path = path.as_ref();
+    if Uri::parse(path).is_some() || !has_remote_default(job.config())? {
+        return Ok(path.into());
+    }
+    job.storage().resolve(path).map_err(Error::io("reach", path))
 }
 
 /// The size of a combiner's buffer, and all that a task holds beside the engine's own buffers.

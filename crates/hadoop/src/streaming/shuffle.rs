@@ -1,5 +1,7 @@
 //! How the map output is ordered and partitioned.
 
+use std::path::PathBuf;
+
 use spillfold_engine::Job;
 use spillfold_error::{Error, Result};
 use spillfold_memory::Bytes;
@@ -8,10 +10,10 @@ use spillfold_split::Extent;
 
 use super::key_fields::{KeyFields, java_hash};
 use super::plan::{Plan, choose};
+use crate::SequenceFileInput;
 use crate::options::COMPARATOR;
 use crate::sample::visit;
 use crate::uri::shipped_as;
-use crate::{SequenceFileInput, local_path};
 
 pub(super) const PARTITIONER: &str = "mapred.partitioner.class";
 const CUTS_FILE: &str = "mapreduce.totalorderpartitioner.path";
@@ -93,7 +95,7 @@ impl Partitioner {
             return Ok(Self::Cuts(Vec::new()));
         }
         let name = config.text(CUTS_FILE, "_partition.lst")?;
-        let listing = job.list(&[shipped_as(config, &name)?.unwrap_or(local_path(&name)?).into()])?;
+        let listing = job.list(&[shipped_as(config, &name)?.unwrap_or(PathBuf::from(&name)).into()])?;
         // The memory for blocks is needed only now, so it is not set aside in the job itself.
         let (format, mut cuts) = (SequenceFileInput::new(&mut job.sibling())?, Vec::new());
         for file in listing.files() {

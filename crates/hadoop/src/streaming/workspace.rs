@@ -3,6 +3,7 @@
 //! ```text
 //! spillfold-XXXXXX/
 //!     shipped/NAME       a copy of each of -files, and each of -archives unpacked
+//!     fetched/NAME       a remote archive, until it is unpacked
 //!     tmp/               the commands' TMPDIR
 //!     ROLE_ATTEMPT/      one attempt's current directory, with a link to everything shipped
 //! ```
@@ -14,8 +15,9 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use spillfold_codec::Codec;
-use spillfold_engine::{Cancel, Config};
+use spillfold_engine::Job;
 use spillfold_error::{Error, Result, USE_TEMPORARY_FILE};
+use spillfold_storage::{Kind, Storage, Uri};
 use tempfile::TempDir;
 
 use super::archive;
@@ -48,9 +50,26 @@ fn copy(from: &Path, to: &Path) -> io::Result<()> {
         .try_for_each(|entry| entry.and_then(|entry| copy(&entry.path(), &to.join(entry.file_name()))))
 }
 
+/// As [`copy`], from a remote file system.
+fn download(storage: &dyn Storage, from: &Path, to: &Path) -> io::Result<()> {
+    if storage.status(from)?.kind != Kind::Directory {
+        io::copy(&mut storage.open_stream(from)?, &mut fs::File::create_new(to)?)?;
+        return fs::set_permissions(to, Permissions::from_mode(SHIPPED_MODE));
+    }
+    let mut names = Vec::new();
+    storage.list(from, &mut |name| names.push(name.to_owned()))?;
+    fs::create_dir(to)?;
+    names.iter().try_for_each(|name| download(storage, &from.join(name), &to.join(name)))
+}
+
+fn is_remote(file: &Cached) -> bool {
+    Uri::parse(&file.path).is_some()
+}
+
 impl Workspace {
-    /// Makes the workspace in `temp_dir`, with the files and archives that `config` names.
-    pub fn new(config: &Config, temp_dir: &Path, cancel: &Cancel) -> Result<Self> {
+    /// Makes the workspace in `temp_dir`, with the files and archives that `job` names.
+    pub fn new(job: &Job<'_>, temp_dir: &Path) -> Result<Self> {
+        let (config, cancel, storage) = (job.config(), job.cancel(), &**job.storage());
         let make = || -> io::Result<Self> {
             let mut builder = tempfile::Builder::new();
             builder.prefix("spillfold-").permissions(Permissions::from_mode(0o700));
@@ -62,10 +81,26 @@ impl Workspace {
         };
         let mut workspace = make().map_err(Error::io(USE_TEMPORARY_FILE, temp_dir))?;
         for file in cached(config, CACHE_FILES)? {
-            workspace.ship(&file, |to| copy(&file.path, to).map_err(Error::io("ship", &file.path)))?;
+            let bring = |to: &Path| {
+                if is_remote(&file) { download(storage, &file.path, to) } else { copy(&file.path, to) }
+            };
+            workspace.ship(&file, |to| bring(to).map_err(Error::io("ship", &file.path)))?;
         }
         for file in cached(config, CACHE_ARCHIVES)? {
-            workspace.ship(&file, |to| archive::unpack(&file.path, to, config, cancel))?;
+            let fetched = workspace.root.path().join("fetched");
+            workspace.ship(&file, |to| {
+                if !is_remote(&file) {
+                    return archive::unpack(&file.path, to, config, cancel);
+                }
+                let (copy, failure) = (fetched.join(file.path.file_name().unwrap_or_default()), || {
+                    Error::io("ship", &file.path)
+                });
+                fs::create_dir(&fetched)
+                    .and_then(|()| download(storage, &file.path, &copy))
+                    .map_err(failure())?;
+                archive::unpack(&copy, to, config, cancel)?;
+                fs::remove_dir_all(&fetched).map_err(failure())
+            })?;
         }
         Ok(workspace)
     }
@@ -79,7 +114,8 @@ impl Workspace {
     }
 
     fn ship(&mut self, file: &Cached, make: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-        let original = file.path.canonicalize().map_err(Error::io("ship", &file.path))?;
+        let original = if is_remote(file) { Ok(file.path.clone()) } else { file.path.canonicalize() };
+        let original = original.map_err(Error::io("ship", &file.path))?;
         match self.shipped.insert(file.name.clone(), original.clone()) {
             None => make(&self.shipped_path(&file.name)),
             Some(first) if first == original => Ok(()),

@@ -1,0 +1,213 @@
+//! Reading a remote file in ranges, several of them ahead of the reader.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use spillfold_memory::Bytes;
+use spillfold_storage::{ReadFile, Status};
+use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
+
+use super::link::Link;
+use super::lock;
+use super::store::Object;
+
+/// The sizes of one ranged request. A client may queue as much again, and never needs less than the first.
+const BLOCK: (usize, usize) = (512 << 10, 4 << 20);
+/// How many blocks one reader may have. More would gain nothing: each is a connection of its own.
+const MOST_AHEAD: usize = 8;
+/// What is fetched past a split, so that its last record seldom needs a request of its own.
+const OVERHANG: u64 = 16 << 10;
+
+/// How much must be read in order before more is fetched on a guess.
+const LEAST_STREAK: u64 = 32 << 10;
+
+/// The blocks that all readers share, and the bound on their requests.
+pub struct Buffers {
+    block: usize,
+    count: usize,
+    each: usize,
+    free: Mutex<Vec<Bytes>>,
+    requests: Semaphore,
+}
+
+/// A block that goes back when it is dropped.
+struct Buffer {
+    bytes: Bytes,
+    owner: Arc<Buffers>,
+}
+
+impl Buffers {
+    /// As many as `threads` readers can use within `memory`.
+    pub fn new(memory: usize, threads: usize) -> Self {
+        let block = (memory / (2 * 4 * threads)).clamp(BLOCK.0, BLOCK.1);
+        let count = (memory / (2 * block)).min(MOST_AHEAD * threads);
+        let free = Mutex::new((0..count).map(|_| Bytes::new()).collect());
+        Self { block, count, each: (count / threads).max(2), free, requests: Semaphore::new(count) }
+    }
+
+    pub fn memory(&self) -> usize {
+        2 * self.block * self.count
+    }
+
+    fn take(self: &Arc<Self>) -> Option<Buffer> {
+        let bytes = lock(&self.free).pop()?;
+        let bytes = if bytes.capacity() < self.block { Bytes::with_capacity(self.block) } else { bytes };
+        Some(Buffer { bytes, owner: self.clone() })
+    }
+
+    async fn fetch(&self, object: &dyn Object, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        let _turn = self.requests.acquire().await.map_err(io::Error::other)?;
+        object.read(buffer, offset).await
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        self.bytes.clear();
+        lock(&self.owner.free).push(std::mem::take(&mut self.bytes));
+    }
+}
+
+/// A part of the file that has been asked for.
+struct Block {
+    range: Range<u64>,
+    task: JoinHandle<io::Result<Buffer>>,
+    arrived: Option<Buffer>,
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+#[derive(Default)]
+struct Ahead {
+    /// What the reader has said it will read.
+    planned: Range<u64>,
+    /// What it has lately read without a jump, which is taken for a plan if it has made none.
+    streak: Range<u64>,
+    /// Neighbours, in order.
+    blocks: VecDeque<Block>,
+}
+
+/// An open file. What is not planned, or finds no block free, is fetched straight into the caller's buffer.
+pub struct Reader {
+    object: Arc<dyn Object>,
+    link: Arc<Link>,
+    ahead: Mutex<Ahead>,
+}
+
+impl Reader {
+    pub fn new(object: Arc<dyn Object>, link: Arc<Link>) -> Self {
+        Self { object, link, ahead: Mutex::default() }
+    }
+
+    /// Forgets the blocks before `offset`, and asks for those that follow it.
+    fn look_ahead(&self, Ahead { planned, streak, blocks }: &mut Ahead, offset: u64) {
+        let buffers = &self.link.network.buffers;
+        if streak.end != offset {
+            *streak = offset..offset;
+        }
+        let is_guessed = planned.is_empty() && offset - streak.start >= LEAST_STREAK;
+        let planned = if is_guessed { offset..offset + (offset - streak.start) } else { planned.clone() };
+        while blocks.front().is_some_and(|first| !first.range.contains(&offset)) {
+            blocks.pop_front();
+        }
+        // Every split starts with a glance at the head of its file, which is no reason to fetch more.
+        if !planned.contains(&offset) || offset == 0 && planned.end > BLOCK.0 as u64 {
+            return;
+        }
+        // The file may end with the plan, which is known only once something of it has been read.
+        let limit = self.object.known_len().map_or(planned.end, |len| len.min(planned.end + OVERHANG));
+        let mut start = blocks.back().map_or(offset, |last| last.range.end);
+        // A guess grows with every read, which must not cost a request each time.
+        let is_due = |start: u64| start < limit && (!is_guessed || start - offset <= (limit - offset) / 2);
+        while is_due(start) && blocks.len() < buffers.each {
+            let Some(mut buffer) = buffers.take() else { break };
+            let (range, object) = (start..limit.min(start + buffers.block as u64), self.object.clone());
+            let len = (range.end - start) as usize;
+            let task = self.link.network.handle.spawn(async move {
+                buffer.owner.fetch(&*object, buffer.bytes.extend_uninit(len), start).await?;
+                Ok(buffer)
+            });
+            start = range.end;
+            blocks.push_back(Block { range, task, arrived: None });
+        }
+    }
+
+    /// Copies what a block has from `offset`, if one does. Returns how much that was.
+    fn read_ahead(&self, buffer: &mut [u8], offset: u64) -> io::Result<Option<usize>> {
+        let mut ahead = lock(&self.ahead);
+        self.look_ahead(&mut ahead, offset);
+        // It is put back only if it has arrived, because a task gives its result once.
+        let Some(mut block) = ahead.blocks.pop_front() else { return Ok(None) };
+        let arrived = match block.arrived.take() {
+            Some(arrived) => arrived,
+            None => self.link.transfer(async { (&mut block.task).await? })?,
+        };
+        let count = (&arrived.bytes[(offset - block.range.start) as usize..]).read(buffer)?;
+        block.arrived = Some(arrived);
+        ahead.blocks.push_front(block);
+        Ok(Some(count))
+    }
+
+    fn read_directly(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let buffers = &self.link.network.buffers;
+        let count = buffer.len().min(buffers.block);
+        self.link.transfer(buffers.fetch(&*self.object, &mut buffer[..count], offset)).map(|()| count)
+    }
+}
+
+impl ReadFile for Reader {
+    fn read_exact_at(&self, mut buffer: &mut [u8], mut offset: u64) -> io::Result<()> {
+        while !buffer.is_empty() {
+            let count =
+                self.read_ahead(buffer, offset)?.map_or_else(|| self.read_directly(buffer, offset), Ok)?;
+            (buffer, offset) = (&mut buffer[count..], offset + count as u64);
+            lock(&self.ahead).streak.end = offset;
+        }
+        Ok(())
+    }
+
+    fn status(&self) -> io::Result<Status> {
+        self.object.status()
+    }
+
+    fn will_read(&self, range: Range<u64>) {
+        lock(&self.ahead).planned = range;
+    }
+}
+
+/// A whole file, read once from its start.
+pub struct Stream {
+    file: Box<dyn ReadFile>,
+    status: Status,
+    at: u64,
+}
+
+impl Stream {
+    pub fn new(file: Box<dyn ReadFile>) -> io::Result<Self> {
+        let status = file.status()?;
+        file.will_read(0..status.len);
+        Ok(Self { file, status, at: 0 })
+    }
+}
+
+impl Read for Stream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = (self.status.len - self.at).min(buffer.len() as u64) as usize;
+        let outcome = self.file.read_exact_at(&mut buffer[..count], self.at);
+        if self.file.status()? != self.status {
+            return Err(io::Error::other(
+                "it changed while it was read; try again when nothing writes to it",
+            ));
+        }
+        outcome?;
+        self.at += count as u64;
+        Ok(count)
+    }
+}

@@ -1,0 +1,237 @@
+//! S3, on `object_store`. A directory is whatever keys share a prefix that ends in a slash.
+
+mod bucket;
+mod upload;
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::list::{PaginatedListOptions, PaginatedListResult, PaginatedListStore};
+use object_store::path::Path as Key;
+use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
+use spillfold_storage::{Kind, Rename, SUCCESS, Status};
+
+use super::draft::Files;
+use super::link::{Link, UNREACHABLE};
+use super::lock;
+use super::store::{DIRECTORY, Entry, Object, Store, fingerprint, if_found, text};
+use crate::Options;
+use bucket::Bucket;
+
+#[derive(Clone)]
+pub struct S3 {
+    bucket: Arc<Bucket>,
+    link: Arc<Link>,
+}
+
+fn key(path: &Path) -> io::Result<Key> {
+    Key::parse(text(path)).map_err(|error| io::Error::new(ErrorKind::InvalidFilename, error))
+}
+
+fn status_of(object: &ObjectMeta) -> Status {
+    // A listing and a header may quote the tag differently, and only a listing has fractions of seconds.
+    let version = match &object.e_tag {
+        Some(tag) => fingerprint(tag.trim_matches('"')),
+        None => object.last_modified.timestamp() as u64,
+    };
+    Status { kind: Kind::File, len: object.size, version }
+}
+
+impl S3 {
+    pub fn new(name: &str, options: &Options, link: Arc<Link>) -> io::Result<Self> {
+        Ok(Self { bucket: Arc::new(Bucket::new(name, options)?), link })
+    }
+
+    fn call<T>(&self, request: impl Future<Output = object_store::Result<T>>) -> io::Result<T> {
+        self.link.call(self.bucket.explained(request))
+    }
+
+    /// One page of the keys below `dir`.
+    fn page(&self, dir: &Key, options: PaginatedListOptions) -> io::Result<PaginatedListResult> {
+        let prefix = (!dir.as_ref().is_empty()).then(|| format!("{dir}/"));
+        self.call(self.bucket.client.list_paginated(prefix.as_deref(), options))
+    }
+
+    fn for_each_page(
+        &self,
+        dir: &Key,
+        delimiter: Option<&'static str>,
+        mut each: impl FnMut(object_store::ListResult) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut options = PaginatedListOptions { delimiter: delimiter.map(Into::into), ..Default::default() };
+        loop {
+            let page = self.page(dir, options.clone())?;
+            each(page.result)?;
+            options.page_token = page.page_token;
+            if options.page_token.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn head(&self, key: &Key) -> io::Result<Option<Status>> {
+        if key.as_ref().is_empty() {
+            return Ok(None);
+        }
+        Ok(if_found(self.call(self.bucket.client.head(key)))?.as_ref().map(status_of))
+    }
+
+    fn delete(&self, keys: impl IntoIterator<Item = Key, IntoIter: Send + 'static>) -> io::Result<()> {
+        let deletions = self.bucket.client.delete_stream(stream::iter(keys).map(Ok).boxed());
+        self.call(deletions.try_for_each(async |_| Ok(())))
+    }
+}
+
+impl Store for S3 {
+    fn root(&self) -> &str {
+        &self.bucket.root
+    }
+
+    fn server(&self) -> &str {
+        &self.bucket.server
+    }
+
+    fn home(&self) -> &Path {
+        Path::new("/")
+    }
+
+    fn status(&self, path: &Path) -> io::Result<Status> {
+        let key = key(path)?;
+        if let Some(file) = self.head(&key)? {
+            return Ok(file);
+        }
+        let page = self.page(&key, PaginatedListOptions { max_keys: Some(1), ..Default::default() })?;
+        if key.as_ref().is_empty() || !page.result.objects.is_empty() || page.page_token.is_some() {
+            return Ok(DIRECTORY);
+        }
+        Err(io::Error::new(ErrorKind::NotFound, "it does not exist"))
+    }
+
+    fn list(&self, dir: &Path, each: &mut dyn FnMut(Entry<'_>)) -> io::Result<()> {
+        let dir = key(dir)?;
+        self.for_each_page(&dir, Some("/"), |page| {
+            let files = page
+                .objects
+                .iter()
+                .map(|file| (&file.location, status_of(file), file.last_modified.timestamp()));
+            // Some tools mark a directory with an empty object of its name and a slash.
+            let all = files.chain(page.common_prefixes.iter().map(|key| (key, DIRECTORY, 0)));
+            for (key, status, modified) in all.filter(|(key, ..)| **key != dir) {
+                each(Entry { name: key.filename().unwrap_or_default(), status, modified });
+            }
+            Ok(())
+        })
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn Object>> {
+        Ok(Arc::new(S3Object { store: self.clone(), key: key(path)?, seen: Mutex::default() }))
+    }
+
+    fn create_dirs(&self, _: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn touch(&self, path: &Path) -> io::Result<()> {
+        self.call(self.bucket.client.put(&key(path)?, PutPayload::new())).map(drop)
+    }
+
+    fn copy_permissions(&self, _: &Path, _: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn rename(&self, _: &Path, _: &Path, _: Rename) -> io::Result<()> {
+        Err(io::Error::new(ErrorKind::Unsupported, "S3 cannot rename"))
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        let top = key(path)?;
+        // A result loses its mark before any of its files.
+        for file in [key(&path.join(SUCCESS))?, top.clone()] {
+            if self.head(&file)?.is_some() {
+                self.delete([file])?;
+            }
+        }
+        self.for_each_page(&top, None, |page| self.delete(page.objects.into_iter().map(|file| file.location)))
+    }
+
+    fn upload(&self, result: &Files, name: &Path) -> io::Result<()> {
+        upload::send(self, result, name)
+    }
+
+    fn adopt(&self, result: &Files, from: &Path, name: &Path) -> io::Result<()> {
+        upload::copy(self, result, &key(from)?, name)?;
+        self.delete([key(from)?])
+    }
+
+    fn publish(&self, result: &Files, how: Rename) -> io::Result<()> {
+        upload::publish(self, result, how)
+    }
+
+    fn discard(&self, result: &Files, name: &Path) -> io::Result<()> {
+        upload::abort(self, result, name)
+    }
+}
+
+/// An object, of which each answer tells the version.
+struct S3Object {
+    store: S3,
+    key: Key,
+    seen: Mutex<Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
+    first: Option<Status>,
+    is_changed: bool,
+    /// Whether a read has failed since the server was last asked, as it does when an object shrinks.
+    is_in_doubt: bool,
+}
+
+impl S3Object {
+    fn note(&self, status: Status) {
+        let mut seen = lock(&self.seen);
+        seen.is_changed |= *seen.first.get_or_insert(status) != status;
+    }
+
+    async fn get(&self, mut buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        let bucket = &self.store.bucket;
+        let options = GetOptions::new().with_range(Some(offset..offset + buffer.len() as u64));
+        let answer = bucket.explained(bucket.client.get_opts(&self.key, options)).await?;
+        self.note(status_of(&answer.meta));
+        let mut body = answer.into_stream();
+        while let Some(bytes) = bucket.explained(body.try_next()).await? {
+            io::Write::write_all(&mut buffer, &bytes)?;
+        }
+        if buffer.is_empty() { Ok(()) } else { Err(ErrorKind::UnexpectedEof.into()) }
+    }
+}
+
+impl Object for S3Object {
+    fn read<'a>(&'a self, buffer: &'a mut [u8], offset: u64) -> BoxFuture<'a, io::Result<()>> {
+        Box::pin(async move {
+            let outcome = self.get(buffer, offset).await;
+            lock(&self.seen).is_in_doubt |= outcome.as_ref().is_err_and(|error| error.kind() != UNREACHABLE);
+            outcome
+        })
+    }
+
+    fn known_len(&self) -> Option<u64> {
+        lock(&self.seen).first.map(|status| status.len)
+    }
+
+    fn status(&self) -> io::Result<Status> {
+        let mut seen = lock(&self.seen);
+        let must_ask = std::mem::take(&mut seen.is_in_doubt) || seen.first.is_none();
+        drop(seen);
+        if must_ask {
+            self.note(status_of(&self.store.call(self.store.bucket.client.head(&self.key))?));
+        }
+        let seen = lock(&self.seen);
+        let first = seen.first.expect("it has been asked for");
+        // What is made of two versions is neither.
+        Ok(if seen.is_changed { Status { version: !first.version, ..first } } else { first })
+    }
+}
