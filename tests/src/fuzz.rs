@@ -106,9 +106,12 @@ fn table(format: Format, file: &[u8], variant: usize) {
         thousands: (variant == 8).then_some(' '),
         ..ReadOptions::default()
     };
-    let to = [None, Some(Format::Tsv), Some(Format::JsonLines), Some(Format::Lines)][variant % 4];
-    let (options, first) =
-        (Options { read, to, rejects: (variant % 5 > 1).then(|| "bad".into()) }, || vec!["1".to_owned()]);
+    let to = [None, Some(Format::Tsv), Some(Format::JsonLines), Some(Format::Lines), Some(Format::Parquet)]
+        [variant % 5];
+    let (options, first) = (
+        Options { read, to, rejects: (variant % 7 > 2).then(|| "bad".into()), ..Options::default() },
+        || vec!["1".to_owned()],
+    );
     let aggregates = vec!["sum(2), stddev(2), min(2), median(2), concat(1), last(2)".into()];
     let group = Group { key: first(), aggregates };
     at_any_split_size("in", file, variant, |job| Sort::default().run(job, &options));

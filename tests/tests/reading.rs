@@ -116,7 +116,7 @@ fn totals(files: &[(&str, &[u8])], read: ReadOptions) -> String {
         .fold(job(&disk, &["spillfold.memory=16M"]), |job, (name, _)| job.input(name))
         .output(Destination::writer(&mut out));
     let group = Group { key: vec!["city".into()], aggregates: vec!["sum(amount)".into()] };
-    match group.run(job, &Options { read, to: Some(Format::Tsv), rejects: None }) {
+    match group.run(job, &Options { read, to: Some(Format::Tsv), ..Options::default() }) {
         Ok(_) => String::from_utf8(out).unwrap().split_once('\n').unwrap().1.into(),
         Err(error) => error.to_string(),
     }

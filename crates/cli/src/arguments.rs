@@ -210,7 +210,7 @@ pub struct Output {
     /// Where the result goes; it appears whole or not at all. A compression suffix compresses [default: standard output]
     #[arg(short = 'o', long = "output", value_name = "PATH", global = true)]
     pub path: Option<PathBuf>,
-    /// lines, csv, tsv or jsonl [default: from the name of -o, else as the input]
+    /// lines, csv, tsv, jsonl or parquet [default: from the name of -o, else as the input]
     #[arg(long, value_name = "FORMAT", global = true)]
     pub to: Option<Format>,
     /// Replaces an output directory that holds an earlier result
@@ -230,7 +230,7 @@ pub struct Output {
 #[derive(Args)]
 #[command(next_help_heading = "Reading")]
 pub struct Reading {
-    /// lines, csv, tsv or jsonl [default: from the input's name, else lines]
+    /// lines, csv, tsv, jsonl or parquet [default: from the input's name, else lines]
     #[arg(long, value_name = "FORMAT", global = true)]
     pub format: Option<Format>,
     /// What separates cells: one character, or `tab` [default: found from a CSV file's first rows]

@@ -1,5 +1,6 @@
 //! From arguments to a job of the library.
 
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use spillfold::hadoop::local_path;
@@ -32,6 +33,7 @@ pub fn run(
     let options = Options {
         read: read_options(reading)?,
         to: output.to.or(named_format),
+        on_terminal: path.is_none() && std::io::stdout().is_terminal(),
         rejects: output.rejects.clone(),
     };
 

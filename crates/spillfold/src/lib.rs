@@ -21,8 +21,8 @@ pub mod extend {
     pub use spillfold_buffer::{Accumulators, RawFold};
     pub use spillfold_record::KeyReader;
     pub use spillfold_split::{
-        Chunk, ChunkStart, Chunker, Chunks, Cutting, Head, Indexed, InputFile, InputFormat, Listing, Opened,
-        Reading, Sink, StoredFile, Transcoder,
+        Chunk, ChunkStart, Chunker, Chunks, Cutting, Extent, Head, Indexed, InputFile, InputFormat, Listing,
+        Opened, Reading, Sink, StoredFile, Transcoder,
     };
 }
 

@@ -11,7 +11,7 @@ use crate::{Chunker, InputFile, Limits};
 /// A format that reads the parts of a file that it needs, and decodes them into chunks of its own making.
 pub trait Indexed<Layout>: Sync {
     /// What the index says about the whole file.
-    fn layout(&self, file: &StoredFile<'_>) -> Result<Layout>;
+    fn peek(&self, file: &StoredFile<'_>) -> Result<Layout>;
 
     /// The memory that decoding any one split takes. [`open`](Self::open) gets at least as much.
     fn memory(&self, file: &StoredFile<'_>) -> Result<usize>;

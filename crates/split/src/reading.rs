@@ -114,7 +114,7 @@ impl<'a> Reading<'a> {
     /// Reads the layout of a file, leaving a stream to be read again.
     pub fn peek<F: InputFormat>(self, format: &F, file: &InputFile) -> Result<Arc<Opened<F::Layout>>> {
         match format.indexed() {
-            Some(indexed) => Ok(Opened::new(file, indexed.layout(&self.seekable(file)?)?)),
+            Some(indexed) => Ok(Opened::new(file, indexed.peek(&self.seekable(file)?)?)),
             None => Ok(self.start(format, file, true)?.opened),
         }
     }

@@ -5,6 +5,7 @@
 
 mod distinct;
 mod group;
+mod header;
 mod input;
 mod join;
 mod rejects;
@@ -34,6 +35,8 @@ pub struct Options {
     pub read: ReadOptions,
     /// The output's format, if it is not the input's.
     pub to: Option<Format>,
+    /// Whether a person reads the output as it comes. From Parquet it is then CSV, unless `to` is given.
+    pub on_terminal: bool,
     /// Where to save bad records and go on. Without it, the first one stops the job.
     pub rejects: Option<PathBuf>,
 }

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use num_bigint::BigInt;
 use num_traits::{Signed, ToPrimitive, Zero};
+use spillfold_cell::write_with_point;
 use spillfold_memory::Bytes;
 
 use crate::number::{Number, POWERS, Rare};
@@ -185,22 +186,6 @@ impl Decimal {
             let zeros = out.iter().rev().take_while(|byte| **byte == b'0').count();
             out.truncate(out.len() - zeros - usize::from(out[out.len() - zeros - 1] == b'.'));
         }
-    }
-}
-
-#[inline]
-fn write_with_point(mantissa: &str, scale: usize, out: &mut Bytes) {
-    let mut digits = mantissa.as_bytes();
-    if let [b'-', unsigned @ ..] = digits {
-        out.push(b'-');
-        digits = unsigned;
-    }
-    let (whole, decimals) = digits.split_at(digits.len().saturating_sub(scale));
-    out.extend(if whole.is_empty() { b"0" } else { whole });
-    if scale > 0 {
-        out.push(b'.');
-        (decimals.len()..scale).for_each(|_| out.push(b'0'));
-        out.extend(decimals);
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use spillfold_cell::Type;
 use spillfold_error::{Result, TaskResult};
 use spillfold_memory::Bytes;
-use spillfold_split::{Chunk, Cutting, Head, InputFormat, Sink, Transcoder};
+use spillfold_split::{Chunk, Cutting, Head, Indexed, InputFormat, Sink, Transcoder};
 
 use crate::row::{Origin, Shape};
 use crate::{Layout, Row, Table};
@@ -56,10 +57,18 @@ impl<'a> Grid<'a> {
                         }
                     }
                     None if grid.count == 1 => grid.first,
+                    None if grid.first.shape == Shape::Tagged => {
+                        Row { starts, at: grid.first.at + index, ..grid.first }
+                    }
                     None => borrowed(grid.first.source, starts, grid.first.shape),
                 }
             },
         )
+    }
+
+    /// The type of a column, if its cells are plain values.
+    pub(crate) fn type_of(&self, column: usize) -> Option<Type> {
+        self.first.type_of(column)
     }
 
     /// The bytes that hold the cells, and where in them each row has the text of `column`.
@@ -181,6 +190,22 @@ impl<'a> Gatherer<'a> {
         self.receiver.grid(Grid { starts, stride, count: (starts.len() - 1) / stride, ..Grid::of_one(first) })
     }
 
+    /// Hands on rows of a Parquet file, of which `first` stand before them in their chunk.
+    #[cfg(feature = "parquet")]
+    pub fn send_tagged(&mut self, data: &[u8], starts: &[u32], width: usize, first: usize) -> Result<()> {
+        let (rows, step) = ((starts.len() - 1) / width, (FULL / width).max(1));
+        (0..rows).step_by(step).try_for_each(|index| {
+            let starts = &starts[index * width..];
+            let first = Row::tagged(self.source, data, &starts[..=width], first + index);
+            self.receiver.grid(Grid {
+                starts,
+                stride: width,
+                count: step.min(rows - index),
+                ..Grid::of_one(first)
+            })
+        })
+    }
+
     /// Hands on the rows in `copies`, which are all of one width, and empties it.
     pub fn send_copies(&mut self, copies: &mut Copies, shape: Shape) -> Result<()> {
         let (Copies { data, starts, places, tokens }, source) = (&*copies, self.source);
@@ -271,6 +296,10 @@ impl InputFormat for Grids {
 
     fn cutting(&self) -> Cutting {
         self.0.cutting()
+    }
+
+    fn indexed(&self) -> Option<&dyn Indexed<Layout>> {
+        self.0.indexed()
     }
 
     fn transcoder(&self, first_bytes: &[u8]) -> Option<Transcoder> {

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use spillfold_cell::{ColumnType, Type};
 use spillfold_error::{Error, Place, TaskResult, quoted};
 use spillfold_split::lines::BYTE_ORDER_MARK;
 use spillfold_split::{ChunkStart, Head, InputFormat, Lines, cells};
@@ -14,7 +15,7 @@ const SAMPLE_ROWS: usize = 20;
 const SAMPLE_SIZE: usize = 64 << 10;
 
 /// What the start of a file says about the rest.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Layout {
     pub(crate) format: Format,
     pub(crate) dialect: Option<Dialect>,
@@ -25,9 +26,27 @@ pub struct Layout {
     pub(crate) order: Option<Vec<usize>>,
     /// The number of the line that the table starts on.
     pub(crate) first_line: u64,
+    /// In Parquet: the type of each of the file's columns, or what it holds instead; and of each cell that is read.
+    pub(crate) column_types: Vec<Result<ColumnType, &'static str>>,
+    pub(crate) cell_types: Vec<Type>,
 }
 
 impl Layout {
+    pub(crate) fn new(format: Format, has_header: bool, first_line: u64) -> Self {
+        let (names, column_types, cell_types) = Default::default();
+        Self { format, dialect: None, names, has_header, order: None, first_line, column_types, cell_types }
+    }
+
+    /// The type of a column of a Parquet file, or why it cannot be used: in any way, or unless it `is_only_carried`.
+    pub(crate) fn type_of(&self, column: usize, is_only_carried: bool) -> Result<&ColumnType, String> {
+        let problem = match &self.column_types[column] {
+            Ok(own) if is_only_carried || !own.kind.is_opaque() => return Ok(own),
+            Ok(own) => format!("is {own}, which can only be carried from Parquet to Parquet"),
+            Err(contents) => format!("holds {contents}, which are not supported"),
+        };
+        Err(format!("column {} {problem}; drop or convert it first", quoted(&self.names[column])))
+    }
+
     /// The names of the file's columns.
     pub fn names(&self) -> &[Vec<u8>] {
         &self.names
@@ -47,6 +66,11 @@ pub(crate) fn read(
             "it is compressed; decompress it first, or give it a name that ends in .gz, .zst or .xz".into()
         );
     }
+    if head.bytes.starts_with(b"PAR1\x15") {
+        return Err(
+            "it is Parquet; give it a name that ends in .parquet, or read it with --format parquet".into()
+        );
+    }
     let mut start = if head.bytes.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
     let lines = if format.is_delimited() { Lines::default() } else { Lines::KEEPING_LONE_CR };
     let after_line = |start: usize| {
@@ -59,7 +83,7 @@ pub(crate) fn read(
     }
     let has_header = options.header.unwrap_or(format.is_delimited()) && format != Format::JsonLines;
     let first_line = options.skip_rows as u64 + 1;
-    let mut layout = Layout { format, dialect: None, names: Vec::new(), has_header, order: None, first_line };
+    let mut layout = Layout::new(format, has_header, first_line);
     let rest = &head.bytes[start..];
     match format {
         Format::Lines if options.delimiter.is_none() && !has_header => layout.names = vec![b"line".into()],
@@ -81,6 +105,7 @@ pub(crate) fn read(
             let Some(names) = json_names(rest, head.complete) else { return Ok(None) };
             layout.names = names;
         }
+        Format::Parquet => unreachable!("it is read through its index"),
         Format::Csv | Format::Tsv => {
             let mut delimiter = options.delimiter;
             // Excel's own way to say it.

@@ -6,8 +6,10 @@
 //! class and exponent (2) | its first 18 digits (8) | further digits, without zeros at the end | 0
 //! ```
 //!
-//! with all but the class inverted if it is negative. A descending part is inverted as a whole.
+//! with all but the class inverted if it is negative. A column with a type has that type's encoding. A descending
+//! part is inverted as a whole.
 
+use spillfold_cell::Type;
 use spillfold_error::BadRecord;
 use spillfold_memory::Bytes;
 use spillfold_record::block::load;
@@ -30,6 +32,8 @@ const NUMBER_HEAD: usize = 10;
 pub(crate) struct Part {
     pub column: usize,
     pub numeric: bool,
+    /// The type by which it is ordered, if it is neither as text nor as a number.
+    pub typed: Option<Type>,
     pub descending: bool,
 }
 
@@ -73,7 +77,7 @@ impl RowKey {
         !self.closed
             && matches!(
                 (&self.parts[..], self.whole),
-                ([Part { numeric: false, descending: false, .. }], _)
+                ([Part { numeric: false, typed: None, descending: false, .. }], _)
                     | (_, Some(Whole { by_cell: false, descending: false }))
             )
     }
@@ -101,8 +105,14 @@ impl RowKey {
         }
         for part in &self.parts {
             let start = out.len();
-            if part.numeric {
+            if let Some(kind) = part.typed {
+                kind.write_key(row.plain(part.column), out);
+            } else if part.numeric {
                 encode_number(&options.number_in(row, part.column)?, out);
+            } else if row.type_of(part.column).is_some_and(|kind| !kind.is_bytes()) {
+                // Such text has nothing to escape.
+                row.write_text(part.column, out);
+                encode_bytes_part(&[], out);
             } else {
                 encode_bytes_part(row.cell(part.column), out);
             }
@@ -113,21 +123,34 @@ impl RowKey {
         Ok(())
     }
 
+    /// As [`encode`](Self::encode), where every part has a type.
+    #[inline(always)]
+    pub fn encode_typed(&self, row: &Row<'_>, out: &mut Bytes) {
+        for part in &self.parts {
+            let start = out.len();
+            part.typed.expect("it has a type").write_key(row.plain(part.column), out);
+            if part.descending {
+                invert(&mut out[start..]);
+            }
+        }
+    }
+
     /// The size of a closed key of columns at the start of `encoded`.
     pub fn len_in(&self, encoded: &[u8]) -> usize {
         self.parts.iter().fold(0, |at, part| at + part.len_in(&encoded[at..]))
     }
 
-    /// Calls `each` with every part of a key and its bytes: text as it was, and a number still encoded.
+    /// Calls `each` with every part of a key and its bytes: text as it was, a number still encoded,
+    /// and for a part with a type, its plain value or `None` for a null.
     #[inline(always)]
     pub fn decode<E>(
         &self,
         mut encoded: &[u8],
         scratch: &mut Bytes,
-        mut each: impl FnMut(usize, &[u8]) -> Result<(), E>,
+        mut each: impl FnMut(usize, Option<&[u8]>) -> Result<(), E>,
     ) -> Result<(), E> {
         if self.is_bare() {
-            return each(0, encoded);
+            return each(0, Some(encoded));
         }
         let of_whole = self.whole.map(|whole| Part { descending: whole.descending, ..Part::default() });
         for index in 0.. {
@@ -137,19 +160,22 @@ impl RowKey {
             };
             let (mut bytes, rest) = encoded.split_at(part.len_in(encoded));
             encoded = rest;
-            if part.descending || !part.numeric && bytes.contains(&1) {
+            if part.descending || part.typed.is_some() || !part.numeric && bytes.contains(&1) {
                 scratch.clear();
                 scratch.extend(bytes);
                 if part.descending {
                     invert(scratch);
                 }
-                if !part.numeric {
+                if let Some(kind) = part.typed {
+                    each(index, kind.read_key(scratch))?;
+                    continue;
+                } else if !part.numeric {
                     let len = spillfold_record::unescape_part(&mut scratch[..bytes.len() - 1]);
                     scratch.truncate(len + 1);
                 }
                 bytes = scratch;
             }
-            each(index, if part.numeric { bytes } else { &bytes[..bytes.len() - 1] })?;
+            each(index, Some(if part.numeric { bytes } else { &bytes[..bytes.len() - 1] }))?;
         }
         Ok(())
     }
@@ -159,6 +185,9 @@ impl Part {
     #[inline]
     fn len_in(self, encoded: &[u8]) -> usize {
         let flip = if self.descending { u8::MAX } else { 0 };
+        if let Some(kind) = self.typed {
+            return kind.key_len(encoded, flip);
+        }
         let (skipped, end) = match self.numeric {
             true if (encoded[0] ^ flip) < ZERO.to_be_bytes()[0] => (NUMBER_HEAD, !flip),
             true => (NUMBER_HEAD, flip),

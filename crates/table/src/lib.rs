@@ -1,4 +1,4 @@
-//! Tables: readers for lines, CSV, TSV and JSON Lines, and the commands that work on them.
+//! Tables: readers for lines, CSV, TSV, JSON Lines and Parquet, and the commands that work on them.
 //!
 //! [`Table`] is an input format for any job. Each of the [`commands`] is a job on the public API.
 
@@ -13,6 +13,8 @@ mod json;
 mod key;
 mod number;
 mod options;
+#[cfg_attr(not(feature = "parquet"), path = "no_parquet.rs")]
+mod parquet;
 mod reader;
 mod row;
 mod writer;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use spillfold_cell::Type;
 use spillfold_error::{BadRecord, quoted};
 use spillfold_record::block::load;
 
@@ -56,7 +57,40 @@ impl ReadOptions {
     /// A column of `row` as a number.
     #[inline(always)]
     pub(crate) fn number_in(&self, row: &Row<'_>, column: usize) -> Result<Number, BadRecord> {
-        self.number_at(row.data, row.place(column)).ok_or_else(|| self.not_a_number(row, column))
+        let number = match row.type_of(column) {
+            Some(kind) => self.number_of(kind, row.cell(column)),
+            None => self.number_at(row.data, row.place(column)),
+        };
+        number.ok_or_else(|| self.not_a_number(row, column))
+    }
+
+    /// A plain value as a number, if it is one. A float is its shortest decimal, and a time is its count of units.
+    pub(crate) fn number_of(&self, kind: Type, plain: &[u8]) -> Option<Number> {
+        let of_text =
+            |text: &[u8]| self::plain(text, b'.').or_else(|| general(str::from_utf8(text).ok()?, '.', None));
+        match kind {
+            _ if kind.is_bytes() || plain.is_empty() => self.number(plain),
+            Type::Float => of_text(zmij::Buffer::new().format(f32::from_le_bytes(load(plain, 0))).as_bytes()),
+            Type::Double => {
+                of_text(zmij::Buffer::new().format(f64::from_le_bytes(load(plain, 0))).as_bytes())
+            }
+            _ => match (kind.integer(plain), kind.scale()) {
+                (small, scale)
+                    if small.unsigned_abs() < POWERS[SMALL_DIGITS].into()
+                        && usize::from(scale) <= SMALL_DIGITS =>
+                {
+                    Some(Number::Small(small as i64, scale))
+                }
+                (long, scale) => {
+                    let digits = if long == 0 { String::new() } else { long.unsigned_abs().to_string() };
+                    Some(Number::Rare(Box::new(Rare::Long {
+                        negative: long < 0,
+                        digits,
+                        exponent: -i32::from(scale),
+                    })))
+                }
+            },
+        }
     }
 
     /// The text at `place` as a number, if it is one.

@@ -16,6 +16,8 @@ pub enum Format {
     Tsv,
     /// A JSON object on each line.
     JsonLines,
+    /// Typed columns, of which only those that are needed are read. It takes the cargo feature `parquet`.
+    Parquet,
 }
 
 impl Format {
@@ -27,7 +29,12 @@ impl Format {
             "csv" => Ok(Some(Self::Csv)),
             "tsv" | "tab" => Ok(Some(Self::Tsv)),
             "jsonl" | "ndjson" | "json" => Ok(Some(Self::JsonLines)),
-            other @ ("parquet" | "xlsx" | "xls" | "ods") => {
+            "parquet" if plain != path => Err(format!(
+                "{} would be compressed twice, as Parquet compresses its own pages; name a plain .parquet file",
+                path.display()
+            )),
+            "parquet" => Ok(Some(Self::Parquet)),
+            other @ ("xlsx" | "xls" | "ods") => {
                 Err(format!("{} is in the {other} format, which is not supported; use CSV", path.display()))
             }
             _ => Ok(None),
@@ -41,11 +48,17 @@ impl Format {
             Self::Csv => "csv",
             Self::Tsv => "tsv",
             Self::JsonLines => "jsonl",
+            Self::Parquet => "parquet",
         }
     }
 
     pub(crate) fn is_delimited(self) -> bool {
         matches!(self, Self::Csv | Self::Tsv)
+    }
+
+    /// Whether all rows have the same columns.
+    pub(crate) fn is_tabular(self) -> bool {
+        self.is_delimited() || self == Self::Parquet
     }
 }
 
@@ -58,7 +71,8 @@ impl FromStr for Format {
             "csv" => Ok(Self::Csv),
             "tsv" => Ok(Self::Tsv),
             "jsonl" | "ndjson" => Ok(Self::JsonLines),
-            _ => Err("choose lines, csv, tsv or jsonl"),
+            "parquet" => Ok(Self::Parquet),
+            _ => Err("choose lines, csv, tsv, jsonl or parquet"),
         }
     }
 }

@@ -1,12 +1,14 @@
 //! The input format of tables.
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use encoding_rs::{Encoding, UTF_8};
+use spillfold_cell::ColumnType;
 use spillfold_error::{Error, Result, TaskResult, quoted};
-use spillfold_split::{Chunk, Cutting, Head, InputFormat, Lines, Sink, Transcoder, cells};
+use spillfold_split::{Chunk, Cutting, Head, Indexed, InputFormat, Lines, Sink, Transcoder, cells};
 
 use crate::delimited::{Dialect, MOST_COLUMNS, Quoting, Scanned};
 use crate::fields::{FieldNames, Fields, Habit};
@@ -14,15 +16,19 @@ use crate::grid::{Copies, Gatherer, Receiver, RowByRow};
 use crate::row::{Origin, Shape};
 use crate::{Format, Layout, ReadOptions, Row, columns, head, json};
 
-/// Reads lines, CSV, TSV or JSON Lines as [`Row`]s, on all cores whatever the quoting.
+/// Reads lines, CSV, TSV, JSON Lines or Parquet as [`Row`]s, on all cores whatever the quoting.
 #[derive(Debug)]
 pub struct Table {
     options: ReadOptions,
     format: Format,
     encoding: Option<&'static Encoding>,
     /// The job's columns, if it has chosen them, and whether a file may have no others.
-    columns: Option<Vec<Vec<u8>>>,
+    pub(crate) columns: Option<Vec<Vec<u8>>>,
     exact: bool,
+    /// The types of those columns in Parquet, if its cells are wanted as plain values rather than text.
+    pub(crate) types: Option<Vec<ColumnType>>,
+    #[cfg(feature = "parquet")]
+    pub(crate) latest: crate::parquet::Latest,
     fields: Fields,
     /// How many of the columns are only paths into others.
     pub(crate) paths: usize,
@@ -69,6 +75,9 @@ impl Table {
             encoding: None,
             columns: None,
             exact: false,
+            types: None,
+            #[cfg(feature = "parquet")]
+            latest: Default::default(),
             fields,
             paths: 0,
             field_names: None,
@@ -94,7 +103,7 @@ impl Table {
     }
 
     /// Makes the cells of each row these columns, wherever each file has them. In JSON Lines, which
-    /// has no cells otherwise, a column is a field's name or a dotted path.
+    /// has no cells otherwise, a column is a field's name or a dotted path. In Parquet, no others are read.
     pub fn columns(self, names: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
         self.with_columns(names.into_iter().map(|name| name.as_ref().into()).collect(), false)
     }
@@ -106,13 +115,13 @@ impl Table {
     }
 
     /// Where a file has each of the job's columns, unless it has just those in just that order.
-    fn order(&self, names: &[Vec<u8>]) -> TaskResult<Option<Vec<usize>>> {
+    pub(crate) fn order(&self, names: &[Vec<u8>]) -> TaskResult<Option<Vec<usize>>> {
         let Some(wanted) = self.columns.as_ref().filter(|wanted| *wanted != names && !names.is_empty())
         else {
             return Ok(None);
         };
-        let advice =
-            "inputs are matched by column name, so give them the same columns or read them with --no-header";
+        let otherwise = if self.format == Format::Parquet { "" } else { " or read them with --no-header" };
+        let advice = format!("inputs are matched by column name, so give them the same columns{otherwise}");
         let index = columns::Index::new(names);
         let find = |name: &Vec<u8>| {
             index.find(name).ok_or_else(|| format!("it has no single column {}; {advice}", quoted(name)))
@@ -129,6 +138,20 @@ impl Table {
         Ok(Some(order).filter(|order| !order.iter().copied().eq(0..names.len())))
     }
 
+    /// The format in which the file at `path` is read.
+    pub(crate) fn format_of(&self, path: &Path) -> Result<Format, String> {
+        match self.options.format.map_or_else(|| Format::of(path), |format| Ok(Some(format)))? {
+            Some(named) if named != self.format && !(named.is_delimited() && self.format.is_delimited()) => {
+                let (own, first) = (named.extension(), self.format.extension());
+                let is_text = named != Format::Parquet && self.format != Format::Parquet;
+                let advice =
+                    if is_text { "read all alike with --format" } else { "convert one to the other" };
+                Err(format!("it is {own}, but the first input is {first}; {advice}"))
+            }
+            named => Ok(named.unwrap_or(self.format)),
+        }
+    }
+
     /// Hands on the rows of a chunk.
     pub(crate) fn read_grids(
         &self,
@@ -140,10 +163,13 @@ impl Table {
             layout,
             names: self.columns.as_ref().unwrap_or(&layout.names),
             paths: self.paths,
+            types: if self.types.is_some() { &layout.cell_types } else { &[] },
             chunk,
         };
         let mut grids = Gatherer::new(&source, receiver);
         match (layout.format, layout.dialect) {
+            #[cfg(feature = "parquet")]
+            (Format::Parquet, _) => self.read_parquet(&source, &mut grids),
             (Format::JsonLines, _) => self.read_json(&source, &mut grids),
             (Format::Csv | Format::Tsv, Some(dialect)) => self.read_delimited(dialect, &source, &mut grids),
             _ => self.read_lines(&source, &mut grids),
@@ -303,7 +329,15 @@ impl InputFormat for Table {
 
     /// JSON Lines could be cut anywhere, but then its errors could not give line numbers.
     fn cutting(&self) -> Cutting {
-        if self.format == Format::Lines { Cutting::Anywhere } else { Cutting::InOrder }
+        if matches!(self.format, Format::Lines | Format::Parquet) {
+            Cutting::Anywhere
+        } else {
+            Cutting::InOrder
+        }
+    }
+
+    fn indexed(&self) -> Option<&dyn Indexed<Layout>> {
+        (self.format == Format::Parquet).then_some(self)
     }
 
     fn transcoder(&self, first_bytes: &[u8]) -> Option<Transcoder> {
@@ -317,19 +351,7 @@ impl InputFormat for Table {
     }
 
     fn layout(&self, head: Head<'_>) -> TaskResult<Option<(Layout, usize)>> {
-        let format =
-            match self.options.format.map_or_else(|| Format::of(head.path), |format| Ok(Some(format)))? {
-                Some(named)
-                    if named != self.format && !(named.is_delimited() && self.format.is_delimited()) =>
-                {
-                    let (own, first) = (named.extension(), self.format.extension());
-                    return Err(format!(
-                        "it is {own}, but the first input is {first}; read all alike with --format"
-                    )
-                    .into());
-                }
-                named => named.unwrap_or(self.format),
-            };
+        let format = self.format_of(head.path)?;
         let Some((mut layout, start)) = head::read(&self.options, format, head)? else { return Ok(None) };
         if layout.has_header {
             layout.order = self.order(&layout.names)?;

@@ -1,14 +1,18 @@
 //! Writing rows. A row is written without its line end.
 
+mod typed;
+
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
+use spillfold_cell::packed;
 use spillfold_error::{BadRecord, quoted};
 use spillfold_memory::{Bytes, simd};
 
 use crate::Row;
 use crate::delimited::Dialect;
 use crate::row::Shape;
+pub(crate) use typed::Packing;
 
 pub(crate) type Written = Result<(), BadRecord>;
 
@@ -18,23 +22,17 @@ pub(crate) enum Writer {
     Delimited(Dialect),
     /// What goes before each column's value: a brace or a comma, and its name.
     Json(Vec<Vec<u8>>),
+    Packed(Packing),
 }
 
 impl Writer {
     /// Writes objects with these names.
     pub fn json(names: &[Vec<u8>]) -> Result<Self, BadRecord> {
-        // A parser would keep only one of two members with the same name.
-        let (mut taken, mut repeats) = (names.iter().cloned().collect::<HashSet<_>>(), HashMap::new());
-        let before = |(column, name): (usize, &Vec<u8>)| {
-            let (mut name, repeat) =
-                (name.clone(), repeats.entry(name.clone()).and_modify(|n| *n += 1).or_insert(1));
-            while *repeat > 1 && !taken.insert(name.clone()) {
-                name.extend(format!("_{repeat}").bytes());
-            }
+        let before = |(column, name): (usize, Vec<u8>)| {
             let mut out = Bytes::from(&[if column == 0 { b'{' } else { b',' }][..]);
             json_name(&name, &mut out).map(|()| out.to_vec())
         };
-        names.iter().enumerate().map(before).collect::<Result<_, _>>().map(Self::Json)
+        unique_names(names).enumerate().map(before).collect::<Result<_, _>>().map(Self::Json)
     }
 
     /// A row of the input, unchanged wherever the output's format allows.
@@ -44,6 +42,7 @@ impl Writer {
             Self::Delimited(dialect) if row.is_json() && !dialect.quotes => out.extend(row.raw),
             Self::Delimited(dialect) if !row.is_json() => return dialect.cells(row, 0..row.width(), out),
             Self::Json(_) if row.is_json() => out.extend(row.raw),
+            Self::Packed(packing) if let Some(cells) = packing.copy(row) => out.extend(cells),
             _ => return self.rewrite(row, out),
         }
         Ok(())
@@ -51,8 +50,9 @@ impl Writer {
 
     fn rewrite(&self, row: &Row<'_>, out: &mut Bytes) -> Written {
         let start = out.len();
-        let width = row.own_width();
-        (0..width).try_for_each(|column| self.text(column, row.cell(column), out))?;
+        let width = if let Self::Packed(packing) = self { packing.types.len() } else { row.own_width() };
+        Packing::check_width(row, width)?;
+        (0..width).try_for_each(|column| self.cell(column, row, column, out))?;
         self.end(width, start, out);
         Ok(())
     }
@@ -67,6 +67,7 @@ impl Writer {
                 None => out
                     .extend(format!("{}\"{}\":", if column == 0 { '{' } else { ',' }, column + 1).as_bytes()),
             },
+            Self::Packed(_) => {}
         }
     }
 
@@ -77,6 +78,7 @@ impl Writer {
         match self {
             Self::Delimited(dialect) => dialect.text(text, out),
             Self::Json(_) => json_string(text, out),
+            Self::Packed(packing) => packing.check_text(column, text).map(|()| packed::push(Some(text), out)),
         }
     }
 
@@ -93,11 +95,8 @@ impl Writer {
         let start = out.len();
         write(out);
         match self {
-            Self::Delimited(dialect)
-                if !decimal_comma && matches!(dialect.delimiter, b',' | b'\t' | b';' | b'|') =>
-            {
-                Ok(())
-            }
+            Self::Delimited(dialect) if !decimal_comma && dialect.is_usual() => Ok(()),
+            Self::Packed(packing) => self.retype(column, packing.types[column], start, out),
             _ => self.adapt_number(start, decimal_comma, out),
         }
     }
@@ -133,7 +132,7 @@ impl Writer {
             Self::Delimited(dialect) if dialect.quotes && out.len() + 1 == start + width => {
                 out.extend(b"\"\"")
             }
-            Self::Delimited(_) => {}
+            Self::Delimited(_) | Self::Packed(_) => {}
         }
     }
 
@@ -150,6 +149,12 @@ impl Writer {
 }
 
 impl Dialect {
+    /// Whether its delimiter is in no number and no time.
+    #[inline(always)]
+    fn is_usual(self) -> bool {
+        matches!(self.delimiter, b',' | b'\t' | b';' | b'|')
+    }
+
     /// Whether `text` must be quoted. Where there are no quotes, it then cannot be written.
     #[inline(always)]
     pub fn is_special(self, text: &[u8]) -> bool {
@@ -217,10 +222,7 @@ impl Dialect {
 
     fn rewrite_cells(self, row: &Row<'_>, columns: Range<usize>, out: &mut Bytes) -> Written {
         let (writer, start) = (Writer::Delimited(self), out.len());
-        columns
-            .clone()
-            .enumerate()
-            .try_for_each(|(index, column)| writer.text(index, row.cell(column), out))?;
+        columns.clone().enumerate().try_for_each(|(index, column)| writer.cell(index, row, column, out))?;
         if columns.len() == row.width() {
             writer.end(columns.len(), start, out);
         }
@@ -242,14 +244,30 @@ pub(crate) fn json_string(text: &[u8], out: &mut Bytes) -> Written {
         out.push(b'"');
         return Ok(());
     }
-    let not_text = |_| {
+    serde_json::to_writer(out, utf8(text, "JSON")?).expect("memory takes every write");
+    Ok(())
+}
+
+/// `text` for a `format` that holds only UTF-8.
+pub(crate) fn utf8<'a>(text: &'a [u8], format: &str) -> Result<&'a str, BadRecord> {
+    str::from_utf8(text).map_err(|_| {
         BadRecord(format!(
-            "{} is not UTF-8, as JSON must be; name its encoding with --encoding",
+            "{} is not UTF-8, as {format} must be; name its encoding with --encoding",
             quoted(text)
         ))
-    };
-    serde_json::to_writer(out, str::from_utf8(text).map_err(not_text)?).expect("memory takes every write");
-    Ok(())
+    })
+}
+
+/// Numbers the names that stand again, as a reader would keep only one column of each.
+pub(crate) fn unique_names(names: &[Vec<u8>]) -> impl Iterator<Item = Vec<u8>> {
+    let (mut taken, mut repeats) = (names.iter().cloned().collect::<HashSet<_>>(), HashMap::new());
+    names.iter().map(move |name| {
+        let (mut name, repeat) = (name.clone(), repeats.entry(name).and_modify(|n| *n += 1).or_insert(1));
+        while *repeat > 1 && !taken.insert(name.clone()) {
+            name.extend(format!("_{repeat}").bytes());
+        }
+        name
+    })
 }
 
 /// A member's name, with its colon.

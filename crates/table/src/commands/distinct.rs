@@ -5,6 +5,7 @@ use spillfold_engine::{Input, Job, Summary};
 use spillfold_error::Result;
 use spillfold_memory::Bytes;
 
+use super::header::Header;
 use super::input::TableInput;
 use super::rows::{Position, Rows, end_line, position_of};
 use super::{Options, resort};
@@ -47,12 +48,12 @@ impl Distinct {
         job: Job<'_>,
         files: Input<Table>,
         rows: &Rows<'_>,
-        header: Vec<u8>,
+        header: Header,
     ) -> Result<Summary> {
         // A value is the row's position, then the row, unless neither can matter.
         let prefix = if rows.are_keys() && !self.keep_order { 0 } else { POSITION };
         let order = self.keep_order.then_some(resort::Order { limit: None });
-        resort::run(job.header(header), order, |job| {
+        resort::run(header.apply(job)?, order, |job| {
             let input = files.map(|row, out| match prefix {
                 0 => rows.emit(&row, &[], out),
                 _ => rows.emit(&row, &position_of(&row, out), out),

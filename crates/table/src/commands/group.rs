@@ -16,6 +16,7 @@ mod parse;
 mod partial;
 mod plan;
 mod totals;
+mod types;
 
 use spillfold_engine::{Job, Summary};
 use spillfold_error::Result;
@@ -75,7 +76,7 @@ fn run(
 ) -> Result<Summary> {
     let (plan, header) = Plan::new(&mut input, key, aggregates, top.is_some())?;
     let (job, files) = input.read(job)?;
-    resort::run(job.header(header), top.map(|top| resort::Order { limit: Some(top) }), |job| {
+    resort::run(header.apply(job)?, top.map(|top| resort::Order { limit: Some(top) }), |job| {
         let mut mapped = job.map_inputs([files.wrap_format(Grids).map_with(|| Partials::new(&plan))]);
         if plan.key.closed {
             mapped = mapped.group_by_prefix(|key| plan.key.len_in(key));

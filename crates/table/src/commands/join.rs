@@ -5,6 +5,7 @@
 
 mod filter;
 mod layout;
+mod types;
 
 use spillfold_engine::{Context, Job, Reducer, Summary, Values};
 use spillfold_error::{Error, Result, TaskResult};
@@ -81,7 +82,8 @@ impl Side<'_> {
     fn has_key(&self, row: &Row<'_>) -> bool {
         self.nulls
             || self.key.parts.iter().all(|part| match part.numeric {
-                true => self.options.number(row.cell(part.column)) != Some(crate::number::Number::Empty),
+                _ if part.typed.is_some() => !row.is_null(part.column),
+                true => !matches!(self.options.number_in(row, part.column), Ok(crate::number::Number::Empty)),
                 false => !row.cell(part.column).is_empty(),
             })
     }
@@ -110,18 +112,20 @@ impl Join {
             return Err(Error::Usage("name the columns to join on with -k".into()));
         }
         let job = rejects::attach(job, &options, &[&left.listing, &right.listing])?;
-        if left.output_format().is_delimited()
-            || left.format != Format::JsonLines && left.output_format() == Format::Lines
-        {
-            left.read_as_table();
-            self.kind.pairs().then(|| right.read_as_table());
+        let is_table =
+            left.output_format().is_tabular() || !left.is_json() && left.output_format() == Format::Lines;
+        if is_table || left.is_parquet() {
+            left.read_as_table()?;
+        }
+        if self.kind.pairs() && (is_table || right.is_parquet()) {
+            right.read_as_table()?;
         }
         let (left_key, right_key) = self.keys(&mut left, &mut right)?;
         let (layout, header) = Layout::new(self.kind, (&left, &left_key), (&right, &right_key))?;
         let side = |is_left, key| Side { is_left, key, options: &options.read, nulls: self.nulls };
         let (left_side, right_side) = (side(true, left_key), side(false, right_key));
 
-        let mut job = job.header(header);
+        let mut job = header.apply(job)?;
         job.claim_output()?;
         let filter = Filter::new(&job, self.kind, (&left, &left_side), (&right, &right_side))?;
         let (job, right_files) =
@@ -154,6 +158,18 @@ impl Join {
         }
         for (a, b) in left_key.parts.iter_mut().zip(&mut right_key.parts) {
             (a.numeric, a.descending) = (a.numeric || b.numeric, a.descending || b.descending);
+            let (left_type, right_type) = (left.type_of(a.column), right.type_of(b.column));
+            if a.typed != b.typed || !left_type.takes(&right_type) {
+                // They meet as numbers or as text, and a bare key would be a plain value instead.
+                a.numeric |= left_type.kind.is_number() || right_type.kind.is_number();
+                (a.typed, b.typed, left_key.closed, right_key.closed) = (None, None, true, true);
+                if !types::can_match(&left_type, &right_type, a.numeric) {
+                    let (left, right) = (left.describe(a.column), right.describe(b.column));
+                    return Err(Error::Usage(format!(
+                        "{left}, but {right}, so no keys would match; give them one type"
+                    )));
+                }
+            }
             (b.numeric, b.descending) = (a.numeric, a.descending);
         }
         Ok((left_key, right_key))

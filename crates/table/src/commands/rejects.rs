@@ -41,6 +41,11 @@ pub(super) fn attach<'a>(job: Job<'a>, options: &Options, inputs: &[&Listing]) -
     let names = COLUMNS.map(Vec::from);
     let writer = match Format::of(path).map_err(Error::Usage)? {
         Some(Format::JsonLines) => Writer::json(&names).map_err(usage)?,
+        Some(Format::Parquet) => {
+            return Err(Error::Usage(
+                "--rejects writes text; name a file that ends in .csv, .tsv or .jsonl".into(),
+            ));
+        }
         format => {
             Writer::Delimited(Dialect::new(if format == Some(Format::Tsv) { b'\t' } else { b',' }, true))
         }
@@ -94,7 +99,7 @@ fn write_reject(
     writer.text(3, cause.as_bytes(), out)?;
     match writer {
         Writer::Json(_) => writer.text(4, String::from_utf8_lossy(record).as_bytes(), out)?,
-        Writer::Delimited(_) => writer.text(4, record, out)?,
+        _ => writer.text(4, record, out)?,
     }
     writer.end(COLUMNS.len(), start, out);
     Ok(())

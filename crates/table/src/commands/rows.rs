@@ -6,6 +6,7 @@ use spillfold_engine::{Context, Emitter};
 use spillfold_error::{Result, TaskResult};
 use spillfold_memory::Bytes;
 
+use super::header::Header;
 use super::input::TableInput;
 use crate::key::RowKey;
 use crate::row::Shape;
@@ -58,7 +59,7 @@ impl<'o> Rows<'o> {
     pub fn new(
         input: &mut TableInput<'o>,
         find_key: impl FnOnce(&mut TableInput<'o>) -> Result<RowKey>,
-    ) -> Result<(Self, Vec<u8>)> {
+    ) -> Result<(Self, Header)> {
         let (writer, header) = input.row_writer()?;
         let key = find_key(input)?;
         let keeps_format = input.output_format() == input.format || input.output_format() == Format::Lines;
@@ -73,7 +74,7 @@ impl<'o> Rows<'o> {
         input: &mut TableInput<'o>,
         group: &[String],
         order: &[String],
-    ) -> Result<(Self, Vec<u8>, RowKey)> {
+    ) -> Result<(Self, Header, RowKey)> {
         let (rows, header) = Self::new(input, |input| Ok(input.key(&[group, order].concat())?.closed()))?;
         Ok((rows, header, input.key(group)?.closed()))
     }
@@ -118,7 +119,7 @@ impl<'o> Rows<'o> {
             if column > 0 {
                 self.writer.begin(column, out);
             }
-            out.extend(text);
+            out.extend(text.unwrap_or_default());
             Ok(())
         });
     }

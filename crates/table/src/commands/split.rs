@@ -11,6 +11,7 @@ use spillfold_memory::Bytes;
 use super::Options;
 use super::input::TableInput;
 use super::rows::Rows;
+use crate::Format;
 use crate::decimal::Decimal;
 use crate::key::{RowKey, decode_number};
 
@@ -36,8 +37,11 @@ impl Split {
         let (job, mut input) = TableInput::of_job(job, options)?;
         let (rows, header, group) = Rows::grouped(&mut input, &self.key, &self.sort_by)?;
         let (job, files) = input.read(job)?;
-        let output = job.file_format(Lines { header })?;
-        let suffix = job.settings()?.codec.map_or(String::new(), |codec| format!(".{}", codec.extension()));
+        let output = job.file_format(Lines { header: header.line().into() })?;
+        let job = header.apply(job)?;
+        // Parquet uses the codec for its pages.
+        let codec = job.settings()?.codec.filter(|_| input.output_format() != Format::Parquet);
+        let suffix = codec.map_or(String::new(), |codec| format!(".{}", codec.extension()));
         let names = Names {
             columns: self.hive.then(|| group.parts.iter().map(|part| input.name_of(part.column)).collect()),
             extension: format!(".{}{suffix}", input.output_format().extension()),
@@ -98,13 +102,16 @@ struct Names<'a> {
 
 impl Names<'_> {
     fn path(&self, key: &[u8]) -> String {
-        let (mut names, mut number) = (vec![String::new()], Bytes::new());
-        let Ok(()) = self.key.decode::<Infallible>(key, &mut Bytes::new(), |index, text| {
-            let mut text = text;
-            if self.key.parts[index].numeric {
-                number.clear();
-                Decimal::of(decode_number(text)).inspect(|value| value.write_shortest(&mut number));
-                text = &number;
+        let (mut names, mut text) = (vec![String::new()], Bytes::new());
+        let Ok(()) = self.key.decode::<Infallible>(key, &mut Bytes::new(), |index, value| {
+            let part = self.key.parts[index];
+            text.clear();
+            match (value, part.typed) {
+                (Some(plain), Some(kind)) => kind.write_text(plain, &mut text),
+                (Some(number), None) if part.numeric => {
+                    _ = Decimal::of(decode_number(number)).inspect(|value| value.write_shortest(&mut text))
+                }
+                _ => text.extend(value.unwrap_or_default()),
             }
             let name = names.last_mut().expect("there is one");
             match &self.columns {
@@ -112,16 +119,20 @@ impl Names<'_> {
                     escape(&columns[index], true, name);
                     name.push('=');
                     // Readers take the value from the directory's name, so nothing can be added to tell cases apart.
-                    if text.is_empty() {
+                    if value.is_none() || text.is_empty() && part.typed.is_none() {
                         name.push_str("__HIVE_DEFAULT_PARTITION__")
                     } else {
-                        escape(text, false, name)
+                        escape(&text, false, name)
                     }
                     names.push(String::new());
                 }
                 None => {
                     name.extend((index > 0).then_some(','));
-                    if text.is_empty() { name.push('%') } else { escape(text, true, name) }
+                    match value {
+                        None => name.push_str("%null"),
+                        _ if text.is_empty() => name.push('%'),
+                        _ => escape(&text, true, name),
+                    }
                 }
             }
             Ok(())

@@ -37,7 +37,7 @@ impl Top {
             leaders: Leaders::new(self.count, memory),
             key: Bytes::new(),
         };
-        let mapped = job.header(header).holding_per_task(memory).map_inputs([files.map_with(new)]);
+        let mapped = header.apply(job)?.holding_per_task(memory).map_inputs([files.map_with(new)]);
         let write = mapped.group_by_prefix(|key| group.len_in(key)).reduce(|_, rows, out| {
             for _ in 0..self.count {
                 let Some(row) = rows.try_next()? else { break };

@@ -1,12 +1,14 @@
 //! `words`.
 
+use spillfold_cell::Type;
 use spillfold_engine::fold::Sum;
 use spillfold_engine::{Job, Summary};
 use spillfold_error::Result;
 use spillfold_record::Text;
 use spillfold_split::words;
 
-use super::input::TableInput;
+use super::header::Header;
+use super::input::{TableInput, format_of};
 use super::{Options, resort};
 use crate::{Format, ReadOptions};
 
@@ -18,18 +20,25 @@ pub struct Words {
 }
 
 impl Words {
-    /// Runs the command. Every input is read as plain lines.
-    pub fn run(&self, job: Job<'_>, options: &Options) -> Result<Summary> {
-        let read = ReadOptions { format: Some(Format::Lines), delimiter: None, ..options.read.clone() };
-        let options = Options { read, ..options.clone() };
-        let (job, input) = TableInput::of_job(job, &options)?;
-        let names = ["word", "count"].map(Vec::from);
-        let writer = input.writer(&names)?;
-        let (job, files) = input.read(job)?;
+    /// Runs the command. Of Parquet it reads the columns of text, and any other input as plain lines.
+    pub fn run(&self, mut job: Job<'_>, options: &Options) -> Result<Summary> {
+        let sources = job.take_inputs();
+        let listing = job.list(&sources)?;
+        let is_parquet = matches!(format_of(&listing, options), Ok(Format::Parquet));
+        let format = Some(if is_parquet { Format::Parquet } else { Format::Lines });
+        let read = ReadOptions { format, delimiter: None, ..options.read.clone() };
+        let options = Options { read, to: options.to.or(Some(Format::Lines)), ..options.clone() };
+        let (job, mut input) = TableInput::of_listing(job, listing, &options)?;
+        input.read_texts()?;
+        let (names, types) = (["word", "count"].map(Vec::from), [Type::Text, Type::COUNT].map(Into::into));
+        let writer = input.writer(&names, &types)?;
+        let (job, files) = input.read(Header::new(&writer, &names, &types, false)?.apply(job)?)?;
         resort::run(job, self.top.map(|top| resort::Order { limit: Some(top) }), |job| {
-            let input = files.map(|line, out| {
-                for word in words(line.raw()) {
-                    out.emit(word, 1u64);
+            let input = files.map(|row, out| {
+                for text in row.cells() {
+                    for word in words(text) {
+                        out.emit(word, 1u64);
+                    }
                 }
                 Ok(())
             });

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use spillfold_cell::Type;
 use spillfold_engine::Mapper;
 use spillfold_error::{BadRecord, TaskResult};
 use spillfold_memory::{Bytes, simd};
@@ -21,6 +22,7 @@ pub(super) struct Partials<'p> {
     fixed: Vec<u8>,
     cells: Column,
     keys: Vec<Range<usize>>,
+    encoded_keys: Bytes,
     /// The columns of the current grid that have numbers too long for a partial result.
     long: Vec<usize>,
 }
@@ -40,6 +42,7 @@ impl<'p> Partials<'p> {
             fixed: Vec::new(),
             cells: Column::default(),
             keys: Vec::new(),
+            encoded_keys: Bytes::new(),
             long: Vec::new(),
         }
     }
@@ -49,7 +52,10 @@ impl<'p> Partials<'p> {
     fn text<'r>(&self, row: &Row<'r>, column: usize) -> Option<&'r [u8]> {
         let is_missing =
             |text: &[u8]| self.plan.options.missing.iter().any(|missing| missing.as_bytes() == text);
-        Some(row.cell(column)).filter(|text| !text.is_empty() && !is_missing(text))
+        match row.type_of(column) {
+            Some(kind) => row.plain(column).filter(|text| !kind.is_bytes() || !is_missing(text)),
+            None => Some(row.cell(column)).filter(|text| !text.is_empty() && !is_missing(text)),
+        }
     }
 
     /// Fills in the fixed fields. It reads every number, so nothing can be wrong with a row afterwards.
@@ -140,18 +146,20 @@ impl<'p> Partials<'p> {
                 Number::Empty => Ok(()),
                 value => self.emit(row, number, |out| encode_number(&value, out), once, out),
             },
-            Stream::Texts { column } => self
-                .text(row, column)
-                .map_or(Ok(()), |text| self.emit(row, number, |out| out.extend(text), once, out)),
-            Stream::Items { column, .. } => self.text(row, column).map_or(Ok(()), |text| {
+            Stream::Texts { column } => self.text(row, column).map_or(Ok(()), |text| {
+                let key = |out: &mut Bytes| match row.type_of(column) {
+                    Some(kind) => kind.write_key(Some(text), out),
+                    None => out.extend(text),
+                };
+                self.emit(row, number, key, once, out)
+            }),
+            Stream::Items { column, .. } => self.text(row, column).map_or(Ok(()), |_| {
                 let position = position_of(row, out);
-                self.emit(
-                    row,
-                    number,
-                    |out| out.put(position),
-                    |out| [&[ITEM], text].iter().for_each(|part| out.extend(part)),
-                    out,
-                )
+                let item = |out: &mut Bytes| {
+                    out.push(ITEM);
+                    row.write_text(column, out);
+                };
+                self.emit(row, number, |out| out.put(position), item, out)
             }),
         }
     }
@@ -170,6 +178,9 @@ impl Column {
     fn read(&mut self, grid: &Grid<'_>, column: usize, options: &ReadOptions) -> Result<bool, BadRecord> {
         self.mantissas.resize(grid.count(), 0);
         self.scales.resize(grid.count(), 0);
+        if let Some(kind) = grid.type_of(column).filter(|kind| !kind.is_bytes()) {
+            return Ok(self.read_plain(grid, column, kind, options));
+        }
         let (mantissas, scales, point) = (&mut self.mantissas[..], &mut self.scales[..], options.point());
         let (data, places) = grid.column(column);
         for (place, (mantissa, scale)) in places.zip(mantissas.iter_mut().zip(&mut *scales)) {
@@ -192,22 +203,51 @@ impl Column {
             grid.column(column).1.enumerate().take(if worst == NOT_SHORT { usize::MAX } else { 0 })
         {
             if scales[index] == NOT_SHORT {
-                (mantissas[index], scales[index]) = match options.number(&data[place]) {
-                    Some(Number::Small(mantissa, scale)) => (mantissa, scale),
-                    Some(Number::Empty) => (0, NO_NUMBER),
-                    Some(Number::Rare(_)) => {
-                        has_long = true;
-                        (1, NO_NUMBER)
-                    }
-                    None => {
-                        return Err(
-                            options.not_a_number(&grid.rows().nth(index).expect("it has this cell"), column)
-                        );
-                    }
-                };
+                let refusal =
+                    || options.not_a_number(&grid.rows().nth(index).expect("it has this cell"), column);
+                (mantissas[index], scales[index]) =
+                    field(options.number(&data[place]).ok_or_else(refusal)?, &mut has_long);
             }
         }
         Ok(has_long)
+    }
+
+    fn read_plain(&mut self, grid: &Grid<'_>, column: usize, kind: Type, options: &ReadOptions) -> bool {
+        let ((data, places), mut has_long) = (grid.column(column), false);
+        let fields = places.map(|place| &data[place]).zip(self.mantissas.iter_mut().zip(&mut self.scales));
+        if fits_field(kind) {
+            for (plain, (mantissa, scale)) in fields {
+                (*mantissa, *scale) = if plain.is_empty() {
+                    (0, NO_NUMBER)
+                } else {
+                    (kind.integer(plain) as i64, kind.scale())
+                };
+            }
+        } else {
+            for (plain, (mantissa, scale)) in fields {
+                (*mantissa, *scale) =
+                    field(options.number_of(kind, plain).expect("its type is of numbers"), &mut has_long);
+            }
+        }
+        has_long
+    }
+}
+
+/// Whether every value of a type fits the mantissa and scale of a partial result.
+fn fits_field(kind: Type) -> bool {
+    !kind.is_float() && kind.width().is_some_and(|width| width + usize::from(kind.is_unsigned()) <= 8)
+}
+
+/// A number as a [`Column`] holds it.
+#[inline]
+fn field(number: Number, has_long: &mut bool) -> (i64, u8) {
+    match number {
+        Number::Small(mantissa, scale) => (mantissa, scale),
+        Number::Empty => (0, NO_NUMBER),
+        Number::Rare(_) => {
+            *has_long = true;
+            (1, NO_NUMBER)
+        }
     }
 }
 
@@ -233,6 +273,22 @@ impl Mapper<Grids> for Partials<'_> {
             self.keys.clear();
             self.keys.extend(keys);
             out.emit_column(data, &self.keys, &self.fixed, plan.slots.fixed_end);
+            return Ok(());
+        }
+        let is_simple = plan.slots.picks.is_empty() && plan.streams.is_empty() && self.long.is_empty();
+        if is_simple
+            && grid.count() > 1
+            && plan.key.whole.is_none()
+            && plan.key.parts.iter().all(|part| part.typed.is_some())
+        {
+            self.keys.clear();
+            self.encoded_keys.clear();
+            for row in grid.rows() {
+                let start = self.encoded_keys.len();
+                plan.key.encode_typed(&row, &mut self.encoded_keys);
+                self.keys.push(start..self.encoded_keys.len());
+            }
+            out.emit_column(self.encoded_keys.padded(), &self.keys, &self.fixed, plan.slots.fixed_end);
             return Ok(());
         }
         for (row, partial) in grid.rows().zip(partials) {

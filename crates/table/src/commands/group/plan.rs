@@ -1,10 +1,12 @@
 //! What a grouping keeps for each group, and how a row adds to it.
 
+use spillfold_cell::Type;
 use spillfold_error::{Error, Result};
 
 use super::parse::{Aggregate, Function};
 use super::partial::{Measure, Pick, Slots};
 use crate::columns::index_in;
+use crate::commands::header::Header;
 use crate::commands::input::TableInput;
 use crate::decimal::Decimal;
 use crate::key::RowKey;
@@ -52,8 +54,11 @@ pub(super) struct Plan<'o> {
     pub streams: Vec<Stream>,
     pub outputs: Vec<Output>,
     pub writer: Writer,
+    /// The types of the result's columns, and of the input's cells if they have any.
+    pub types: Vec<Type>,
+    pub cell_types: Vec<Type>,
     pub options: &'o ReadOptions,
-    /// Whether picks hold JSON as it was written, so that a number stays a number.
+    /// Whether picks hold JSON as it was written, so that a number stays a number, or a value with its tag.
     pub picks_tokens: bool,
     /// Whether lines go on to be ranked by their count.
     pub ranked: bool,
@@ -109,20 +114,24 @@ impl<'o> Plan<'o> {
         mut key: RowKey,
         aggregates: &[Aggregate],
         ranked: bool,
-    ) -> Result<(Self, Vec<u8>)> {
+    ) -> Result<(Self, Header)> {
         let mut names: Vec<Vec<u8>> = match key.whole {
             Some(whole) if whole.by_cell => input.names.clone(),
             Some(_) => vec![b"line".into()],
             None => key.parts.iter().map(|part| input.name_of(part.column)).collect(),
         };
         let (key_width, mut needs, mut columns) = (names.len(), Needs::default(), Vec::new());
+        let key_column = |index: usize| key.parts.get(index).map_or(index, |part| part.column);
+        let mut types: Vec<_> = (0..key_width).map(|index| input.type_of(key_column(index))).collect();
         for aggregate in aggregates {
             let is_rows = matches!(aggregate.function, Function::Rows);
-            columns.push(if is_rows {
-                0
-            } else {
-                input.column(&aggregate.column, aggregate.function.is_numeric())?
-            });
+            let column =
+                if is_rows { 0 } else { input.column(&aggregate.column, aggregate.function.is_numeric())? };
+            types.push(aggregate.function.result_type(input.type_of(column)).ok_or_else(|| {
+                let (name, column) = (&aggregate.name, input.describe(column));
+                Error::Usage(format!("{name} takes numbers, but {column}; name another column, or use top"))
+            })?);
+            columns.push(column);
             names.push(aggregate.name.clone().into());
         }
         let outputs = |needs: &mut Needs| -> Vec<Output> {
@@ -148,10 +157,16 @@ impl<'o> Plan<'o> {
         let key_picks = key
             .parts
             .iter()
-            .map(|part| (part.numeric || picks_tokens).then(|| key_pick(part.column)))
+            .map(|part| {
+                (part.numeric || picks_tokens || part.typed.is_some_and(Type::is_float))
+                    .then(|| key_pick(part.column))
+            })
             .collect();
         key.closed = !needs.streams.is_empty();
-        let (writer, header) = input.writer_with_header(&names)?;
+        let (writer, header) = input.writer_with_header(&names, &types)?;
+        let cell_types = if input.is_parquet() { input.own_types() } else { Vec::new() };
+        let [types, cell_types] =
+            [types, cell_types].map(|all| all.iter().map(|column| column.kind).collect());
         let always_one_row = key.parts.is_empty() && key.whole.is_none();
         let (slots, streams, options) =
             (Slots::new(&needs.measures, needs.picks), needs.streams, &input.options.read);
@@ -163,8 +178,10 @@ impl<'o> Plan<'o> {
             streams,
             outputs,
             writer,
+            types,
+            cell_types,
             options,
-            picks_tokens,
+            picks_tokens: picks_tokens || input.is_parquet(),
             ranked,
             always_one_row,
         };

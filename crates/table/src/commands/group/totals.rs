@@ -1,5 +1,6 @@
 //! The reducer of a grouping: from partial results and streams to one row.
 
+use spillfold_cell::{Type, packed};
 use spillfold_engine::{Context, Reducer, Values};
 use spillfold_error::TaskResult;
 use spillfold_memory::Bytes;
@@ -28,6 +29,7 @@ pub(super) struct Totals<'p> {
     /// The concat in progress: its output, whether it needs quotes, and its text as it will be written.
     concat: Option<(usize, bool)>,
     concat_text: Option<Spool>,
+    concat_len: usize,
     row: Progress,
     has_written: bool,
     scratch: Bytes,
@@ -82,6 +84,7 @@ impl<'p> Totals<'p> {
             quantiles: vec![None; plan.outputs.len()],
             concat: None,
             concat_text: None,
+            concat_len: 0,
             row: Progress::default(),
             has_written: false,
             scratch: Bytes::new(),
@@ -122,7 +125,9 @@ impl<'p> Totals<'p> {
 
     fn add_long_number(&mut self, value: &[u8]) {
         let column = u32::from_le_bytes(load(value, 1)) as usize;
-        let number = self.plan.options.number(&value[5..]).and_then(Decimal::of).expect("the mapper read it");
+        let kind = self.plan.cell_types.get(column).copied().unwrap_or(Type::Text);
+        let number =
+            self.plan.options.number_of(kind, &value[5..]).and_then(Decimal::of).expect("the mapper read it");
         let slots = self.plan.slots.fixed.iter().zip(&mut self.slots);
         for (slot, total) in
             slots.filter(|(slot, _)| slot.column == column && slot.measure > Measure::Numbers)
@@ -179,7 +184,11 @@ impl<'p> Totals<'p> {
                     &self.scratch[1..]
                 }
                 Writer::Delimited(_) => part,
+                Writer::Packed(packing) => {
+                    packing.check_text(self.plan.key_width + output, part).map(|()| part)?
+                }
             };
+            self.concat_len += written.len();
             self.concat_text.get_or_insert_with(|| out.spool()).push(&[written])?;
         }
         Ok(())
@@ -210,39 +219,52 @@ impl<'p> Totals<'p> {
             #[inline(always)]
             |index, text| match plan.key_picks.get(index) {
                 Some(Some(pick)) => write_pick(plan, index, &picks[*pick].1, out),
+                _ if !plan.cell_types.is_empty() => plan.writer.typed(index, plan.types[index], text, out),
                 // A whole line stays a line, whatever it holds.
                 _ if plan.key.whole.is_some()
                     && matches!(plan.writer, Writer::Delimited(dialect) if !dialect.quotes) =>
                 {
                     plan.writer.begin(index, out);
-                    out.extend(text);
+                    out.extend(text.unwrap_or_default());
                     Ok(())
                 }
-                _ => plan.writer.text(index, text, out),
+                _ => plan.writer.text(index, text.unwrap_or_default(), out),
             },
         )
     }
 
     #[inline(always)]
     fn write_output(&self, index: usize, out: &mut Bytes) -> Written {
-        let (plan, slots, column) = (self.plan, &self.slots, self.plan.key_width + index);
-        let output = match &plan.outputs[index] {
-            Output::Pick(pick) => return write_pick(plan, column, &self.picks[*pick].1, out),
-            output => output,
-        };
+        let (plan, column) = (self.plan, self.plan.key_width + index);
+        if let Output::Pick(pick) = plan.outputs[index] {
+            return write_pick(plan, column, &self.picks[pick].1, out);
+        }
+        // An exact result is rounded to a float, or counts the units of a time.
+        if !plan.cell_types.is_empty() && (plan.types[column].is_float() || plan.types[column].counts_time())
+        {
+            return plan
+                .writer
+                .typed_number(column, plan.types[column], out, |out| self.write_number(index, out));
+        }
         plan.writer.number(
             column,
             plan.options.decimal_comma,
             out,
             #[inline(always)]
-            |out| match output {
-                Output::Count(slot) => _ = slots[*slot].count.write_text(out),
-                Output::Number(slot) => {
-                    _ = slots[*slot].number.as_ref().inspect(|number| number.write(slots[*slot].scale, out))
-                }
-                _ => _ = self.write_statistic(index, out),
-            },
+            |out| self.write_number(index, out),
         )
+    }
+
+    #[inline(always)]
+    fn write_number(&self, index: usize, out: &mut Bytes) {
+        let slots = &self.slots;
+        match self.plan.outputs[index] {
+            Output::Count(slot) => _ = slots[slot].count.write_text(out),
+            Output::Number(slot) => {
+                _ = slots[slot].number.as_ref().inspect(|number| number.write(slots[slot].scale, out))
+            }
+            _ => _ = self.write_statistic(index, out),
+        }
     }
 
     /// Writes nothing, and returns `None`, where there are too few values.
@@ -282,10 +304,19 @@ impl<'p> Totals<'p> {
     }
 
     fn write_concat(&mut self, index: usize, needs_quotes: bool, out: &mut Context<'_>) -> TaskResult {
-        let quote: &[u8] =
-            if needs_quotes || matches!(self.plan.writer, Writer::Json(_)) { b"\"" } else { b"" };
+        let is_empty_text =
+            self.concat_len == 0 && matches!(self.plan.writer, Writer::Delimited(dialect) if dialect.quotes);
+        let quote: &[u8] = if needs_quotes || is_empty_text || matches!(self.plan.writer, Writer::Json(_)) {
+            b"\""
+        } else {
+            b""
+        };
         self.plan.writer.begin(self.plan.key_width + index, out.buffer());
-        out.buffer().extend(quote);
+        let len = std::mem::take(&mut self.concat_len);
+        match self.plan.writer {
+            Writer::Packed(_) => packed::begin(len, out.buffer()),
+            _ => out.buffer().extend(quote),
+        }
         let (text, step) = (self.concat_text.as_mut().expect("it has an item"), out.settings().io_size());
         text.replay(|chunk| {
             chunk.chunks(step).try_for_each(|part| {
@@ -328,6 +359,8 @@ impl<'p> Totals<'p> {
 fn write_pick(plan: &Plan<'_>, column: usize, text: &[u8], out: &mut Bytes) -> Written {
     if text.is_empty() {
         plan.writer.number(column, false, out, |_| {})
+    } else if !plan.cell_types.is_empty() {
+        plan.writer.typed(column, plan.types[column], (text[0] != packed::NULL).then(|| &text[1..]), out)
     } else if plan.picks_tokens {
         plan.writer.begin(column, out);
         out.extend(text);

@@ -4,16 +4,17 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
+use spillfold_cell::packed;
 use spillfold_error::{BadRecord, Result};
 use spillfold_memory::Bytes;
 use spillfold_record::block::load;
 
-use super::JoinKind;
+use super::{JoinKind, types};
+use crate::commands::header::Header;
 use crate::commands::input::{TableInput, usage};
-use crate::delimited::Dialect;
 use crate::fields::FieldNames;
 use crate::key::RowKey;
-use crate::writer::{Writer, Written, json_name, json_string};
+use crate::writer::{Packing, Writer, Written, json_name};
 use crate::{Format, Row, json};
 
 /// Writes each side's rows for the shuffle, and then puts them together.
@@ -30,7 +31,8 @@ pub(super) struct Layout {
 
 enum Right {
     Cells {
-        dialect: Dialect,
+        /// Writes the right columns, by their places in the right input.
+        writer: Writer,
         width: usize,
         /// The stretches of right columns between its key columns.
         kept: Vec<Range<usize>>,
@@ -59,23 +61,30 @@ impl Layout {
         kind: JoinKind,
         (left, left_key): Keyed<'_>,
         (right, right_key): Keyed<'_>,
-    ) -> Result<(Self, Vec<u8>)> {
+    ) -> Result<(Self, Header)> {
         let pairs =
             left_key.parts.iter().zip(&right_key.parts).map(|(left, right)| (left.column, right.column));
         // An empty file has no delimiter to keep.
         let model = if left.known_names().is_empty() && left.format == right.format { right } else { left };
-        let (mut names, left_writer) = (left.own_names().to_vec(), model.writer(left.own_names())?);
+        let (mut names, mut types) = (left.own_names().to_vec(), left.own_types());
+        for (on_left, on_right) in pairs.clone().filter(|_| kind.keeps_lone(false)) {
+            types
+                .get_mut(on_left)
+                .into_iter()
+                .for_each(|own| *own = types::holding_both(own, &right.type_of(on_right)));
+        }
+        let left_writer = model.writer(&names, &types)?;
         let left_names = Arc::new(FieldNames::default());
         left.known_names().iter().for_each(|name| left_names.note(name));
         let is_json = left.is_json() && left.output_format() == Format::Lines;
-        let (Writer::Delimited(dialect), false) = (&left_writer, is_json) else {
+        if is_json || matches!(left_writer, Writer::Json(_)) {
             let key = pairs
                 .map(|(on_left, on_right)| (on_right, right.name_of(on_right), left.name_of(on_left)))
                 .collect();
             let right = Right::Members { writer: Writer::json(right.own_names()).map_err(usage)?, key };
-            return Ok((Self { kind, left: left_writer, right, left_names }, Vec::new()));
-        };
-        let (dialect, width) = (*dialect, right.own_names().len());
+            return Ok((Self { kind, left: left_writer, right, left_names }, Header::Line(Vec::new())));
+        }
+        let width = right.own_names().len();
         let is_key = |column: usize| {
             right_key.whole.is_some() || right_key.parts.iter().any(|part| part.column == column)
         };
@@ -93,14 +102,19 @@ impl Layout {
             });
             taken.insert(name.clone());
             names.push(name);
+            types.push(right.type_of(column));
         }
         let stand_in = |column| {
             pairs.clone().find(|pair| pair.0 == column).map(|pair| pair.1).or(left_key.whole.map(|_| column))
         };
         let stand_ins = (0..left.own_names().len()).map(stand_in).collect();
         let has_header = left.wants_header() || right.wants_header() && left.listing.total_len() == Some(0);
-        let header = left_writer.header(if has_header { &names } else { &[] }).map_err(usage)?;
-        let right = Right::Cells { dialect, width, kept, stand_ins };
+        let header = Header::new(&left_writer, &names, &types, has_header)?;
+        let writer = match left_writer {
+            Writer::Packed(_) => right.writer(right.own_names(), &right.own_types())?,
+            _ => left_writer.clone(),
+        };
+        let right = Right::Cells { writer, width, kept, stand_ins };
         Ok((Self { kind, left: left_writer, right, left_names }, header))
     }
 
@@ -108,7 +122,7 @@ impl Layout {
     pub fn left(&self, row: &Row<'_>, out: &mut Bytes) -> Written {
         self.left.row(row, out)?;
         match &self.right {
-            Right::Cells { dialect, stand_ins, .. }
+            Right::Cells { writer: Writer::Delimited(dialect), stand_ins, .. }
                 if row.own_width() != stand_ins.len() && self.kind.pairs() =>
             {
                 let missing = stand_ins
@@ -135,7 +149,7 @@ impl Layout {
         self.right.part_of_pair(row, out)?;
         let len = (out.len() - start) as u32;
         out[start - 4..start].copy_from_slice(&len.to_le_bytes());
-        self.right.stand_in(row, out)
+        self.right.stand_in(&self.left, row, out)
     }
 
     /// A right row's part of a pair, and what stands in for a left row.
@@ -161,8 +175,10 @@ impl Layout {
 
     pub fn lone_left(&self, left: &[u8], out: &mut Bytes) {
         out.extend(left);
-        if let Right::Cells { dialect, kept, .. } = &self.right {
-            kept.iter().cloned().flatten().for_each(|_| out.push(dialect.delimiter));
+        if let Right::Cells { writer, kept, .. } = &self.right {
+            let empty =
+                if let Writer::Delimited(dialect) = writer { dialect.delimiter } else { packed::NULL };
+            kept.iter().cloned().flatten().for_each(|_| out.push(empty));
         }
     }
 
@@ -182,8 +198,16 @@ fn misfit(row: &Row<'_>, width: usize) -> BadRecord {
 impl Right {
     #[inline(always)]
     fn part_of_pair(&self, row: &Row<'_>, out: &mut Bytes) -> Written {
-        let Self::Cells { dialect, width, kept, .. } = self else {
+        let Self::Cells { writer, width, kept, .. } = self else {
             return self.members(row, false, out);
+        };
+        let Writer::Delimited(dialect) = writer else {
+            Packing::check_width(row, *width)?;
+            return kept
+                .iter()
+                .cloned()
+                .flatten()
+                .try_for_each(|column| writer.cell(column, row, column, out));
         };
         for columns in kept {
             out.push(dialect.delimiter);
@@ -197,10 +221,13 @@ impl Right {
         Ok(())
     }
 
-    fn stand_in(&self, row: &Row<'_>, out: &mut Bytes) -> Written {
-        let Self::Cells { dialect, stand_ins, .. } = self else { return self.members(row, true, out) };
-        let cells = stand_ins.iter().map(|column| column.map_or(&[][..], |column| row.cell(column)));
-        cells.enumerate().try_for_each(|(column, text)| Writer::Delimited(*dialect).text(column, text, out))
+    fn stand_in(&self, left: &Writer, row: &Row<'_>, out: &mut Bytes) -> Written {
+        let Self::Cells { stand_ins, .. } = self else { return self.members(row, true, out) };
+        // A cell that the row lacks is empty, or null.
+        stand_ins
+            .iter()
+            .enumerate()
+            .try_for_each(|(column, cell)| left.cell(column, row, cell.unwrap_or(row.width()), out))
     }
 
     /// An object with the row's key members under their left names, or with all its others.
@@ -213,7 +240,7 @@ impl Right {
                 if row.is_json() {
                     written.extend(row.token(*column))
                 } else {
-                    json_string(row.cell(*column), &mut written)?
+                    Writer::Json(vec![Vec::new()]).cell(0, row, *column, &mut written)?
                 }
                 members.push(on_left, &written)?;
             }

@@ -1,0 +1,85 @@
+//! Parquet on the command line, and within `--memory`.
+
+mod sandbox;
+
+use sandbox::Sandbox;
+
+#[test]
+fn the_format_follows_names_and_options() {
+    let sandbox = Sandbox::new();
+    let sorted = sandbox.output("spillfold sort customers.csv -k name");
+    sandbox
+        .output("spillfold sort customers.csv -o a.parquet; spillfold sort a.parquet > b; : > empty.parquet");
+    assert_eq!(sandbox.output("spillfold sort b --format parquet -k name --to csv"), sorted);
+    for (script, status, advice) in [
+        ("spillfold sort b", 1, "b: it is Parquet; give it a name that ends in .parquet"),
+        ("cat b | spillfold sort --format parquet", 1, "standard input: this format is read from its end"),
+        (
+            "head -c 300 b > c.parquet; spillfold sort c.parquet",
+            1,
+            "c.parquet: it does not end as a Parquet file does",
+        ),
+        (
+            "spillfold sort a.parquet empty.parquet",
+            1,
+            "empty.parquet: it does not end as a Parquet file does",
+        ),
+        ("spillfold sort a.parquet customers.csv", 1, "it is csv, but the first input is parquet"),
+        ("spillfold sort a.parquet -o c.parquet.gz", 2, "would be compressed twice"),
+        ("spillfold sort a.parquet -k name --check", 1, "a.parquet, row 3: not sorted: \"Harbor Supply\""),
+    ] {
+        let (found, message) = sandbox.run(script);
+        assert!(found == Some(status) && message.contains(advice), "{script}: {found:?} {message}");
+    }
+    assert_eq!(sandbox.litter(), "");
+}
+
+/// Runs a command from the least memory up, taking the advice of one refusal. Returns the mebibytes that did.
+fn in_least_memory(sandbox: &Sandbox, command: &str, threads: u32) -> u64 {
+    let script = |mebibytes| {
+        format!("ulimit -n 64; spillfold {command} --memory {mebibytes}M -j {threads} --stats stats")
+    };
+    let (mut mebibytes, (status, message)) = (16, sandbox.run(&script(16)));
+    if status != Some(0) {
+        let advice = message.split("(spillfold.memory) to ").nth(1).and_then(|rest| rest.split_once("MiB"));
+        mebibytes = advice.unwrap_or_else(|| panic!("{command}: {message}")).0.parse().unwrap();
+        sandbox.output(&script(mebibytes));
+    }
+    assert!(sandbox.stat("peak_memory_bytes") <= mebibytes << 20, "{}", script(mebibytes));
+    mebibytes
+}
+
+#[test]
+fn reading_and_writing_stay_within_memory_or_say_what_would_do() {
+    let sandbox = Sandbox::new();
+    for (table, most) in [
+        (r#"seq 500000 | awk '{ printf "%d,%d,%060d\n", $1 % 9, $1 * 7919 % 1000003, $1 }'"#, 32),
+        (
+            r#"for row in $(seq 70); do echo $((row % 9)),$row,$(head -c 375000 /dev/urandom | base64 -w 0); done"#,
+            32,
+        ),
+        (r#"for row in $(seq 2000); do echo $((row % 9)),$(seq -s , $row $((row + 1500))); done"#, 64),
+    ] {
+        sandbox.output(&format!("{table} > in.csv; spillfold sort in.csv --no-header -k 2 -o in.parquet"));
+        for (command, threads) in [
+            ("sort in.csv --no-header -k 2 -o out.parquet", 2),
+            ("sort in.parquet -k 3:desc -o out.parquet", 3),
+            ("group in.parquet -k 2 -a 'sum(1), last(3)' -o out.csv", 2),
+            ("split in.parquet -k 1 -o parts --overwrite", 1),
+        ] {
+            assert!(in_least_memory(&sandbox, command, threads) <= most, "{table}: {command}");
+        }
+    }
+}
+
+#[test]
+fn row_groups_on_threads_stay_within_memory() {
+    let sandbox = Sandbox::new();
+    let rows = r#"seq 1500000 | awk '{ printf "%d,%0150d\n", $1 * 7919 % 1000003, $1 }'"#;
+    sandbox.output(&format!(
+        "{rows} | spillfold sort --format csv --no-header -o out.parquet --memory 256M -j 4 --stats stats"
+    ));
+    assert!(sandbox.stat("spill_runs") > 0 && sandbox.stat("peak_memory_bytes") <= 256 << 20);
+    assert!(in_least_memory(&sandbox, "sort out.parquet --check", 1) <= 32);
+    assert_eq!(sandbox.stat("records_in"), 1_500_000);
+}

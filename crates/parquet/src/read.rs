@@ -1,0 +1,13 @@
+//! Reading: from a footer to row groups, to pages, to rows.
+
+mod column;
+mod expand;
+mod footer;
+mod room;
+mod rows;
+mod selection;
+mod window;
+
+pub use footer::Footer;
+pub use rows::Batch;
+pub use selection::Selection;

@@ -1,0 +1,195 @@
+//! From the columns of row groups to chunks of rows.
+//!
+//! ```text
+//! chunk:  how many starts (4) | the start of each cell, and of a next one (4 each) | cells | padding
+//! cell:   its tag, as in a packed row | its plain value, where its start points
+//! ```
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use spillfold_cell::packed;
+use spillfold_error::{Error, Result};
+use spillfold_memory::Bytes;
+use spillfold_record::block::load;
+use spillfold_split::{ChunkStart, Chunks, StoredFile};
+
+use super::column::{ColumnReader, Shared, Span};
+use super::room::Room;
+use super::{Selection, window};
+use crate::codec::DECOMPRESSOR_MEMORY;
+
+/// A batch has about this many cells, so that it stays in cache.
+const BATCH_CELLS: usize = 8 << 10;
+const BATCH_ROWS: usize = 1 << 10;
+/// A value up to this size is copied in one step of fixed size.
+const STEP: usize = 32;
+/// The state of a column and its window.
+const COLUMN_MEMORY: usize = 1 << 10;
+
+/// The rows in a chunk that a [`Selection`] has made. With no columns, a row has one cell, which is null.
+pub struct Batch<'a> {
+    /// Where in the chunk each cell of each row starts, and then where a next one would. The byte
+    /// before a cell is its [tag](packed).
+    pub starts: Cow<'a, [u32]>,
+}
+
+impl<'a> Batch<'a> {
+    /// The batch that `chunk` holds.
+    pub fn new(chunk: &'a [u8]) -> Self {
+        let starts = &chunk[4..][..4 * u32::from_ne_bytes(load(chunk, 0)) as usize];
+        // An allocator need not align bytes, though the usual ones do.
+        let copied = |_| starts.as_chunks().0.iter().map(|start| u32::from_ne_bytes(*start)).collect();
+        Self { starts: bytemuck::try_cast_slice(starts).map_or_else(copied, Cow::Borrowed) }
+    }
+}
+
+/// The memory for reading so many columns, beside their pages.
+pub(super) fn memory(columns: usize) -> usize {
+    // A span, and perhaps a converted decimal with room to grow.
+    DECOMPRESSOR_MEMORY
+        + columns * (COLUMN_MEMORY + batch_rows(columns) * (size_of::<Span>() + 24))
+        + 16 * BATCH_ROWS
+}
+
+fn batch_rows(columns: usize) -> usize {
+    (BATCH_CELLS / columns.max(1)).clamp(8, BATCH_ROWS)
+}
+
+/// The position in some row groups.
+pub(super) struct Rows<'a> {
+    selection: Arc<Selection>,
+    shared: Shared<'a>,
+    /// The groups after the current one.
+    groups: Range<usize>,
+    columns: Vec<ColumnReader>,
+    /// The numbers in the file of the current group's rows that are yet to be handed on.
+    rows: Range<u64>,
+    /// The size of the cells of each row that has been decoded, and how many have been handed on.
+    sizes: Vec<usize>,
+    done: usize,
+    scratch: [Vec<u32>; 2],
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(selection: Arc<Selection>, file: StoredFile<'a>, groups: Range<usize>) -> Self {
+        let shared =
+            Shared { file, room: Room::new(0, 0), windows: Vec::new(), decompressor: Default::default() };
+        let scratch = [(); 2].map(|()| vec![0; batch_rows(selection.columns.len())]);
+        Self {
+            selection,
+            shared,
+            groups,
+            columns: Vec::new(),
+            rows: 0..0,
+            sizes: Vec::new(),
+            done: 0,
+            scratch,
+        }
+    }
+
+    fn begin_group(&mut self, index: usize) {
+        let (selection, limits) = (&self.selection, self.shared.file.limits);
+        let (group, chunks) = (selection.groups[index], selection.chunks(index));
+        let numbers;
+        self.columns.clear();
+        (self.shared.windows, numbers) = window::for_group(chunks, limits);
+        self.shared.room = Room::new(limits.decoder, selection.own_memory + memory(chunks.len()));
+        let columns = selection.columns.iter().zip(chunks).zip(numbers);
+        self.columns.extend(
+            columns.map(|((stored, chunk), window)| ColumnReader::new(*stored, chunk, group.rows, window)),
+        );
+        self.rows = group.first_row..group.first_row + group.rows;
+    }
+
+    /// Decodes the next rows, as far as no column has to turn its page.
+    fn decode(&mut self) -> Result<()> {
+        let (selection, group) = (&self.selection, self.groups.start - 1);
+        let mut count = (self.rows.end - self.rows.start).min(self.scratch[0].len() as u64) as usize;
+        for (index, column) in self.columns.iter_mut().enumerate() {
+            column
+                .turn_page(&mut self.shared)
+                .map_err(|fault| selection.explain(fault, &self.shared.file, group, index))?;
+            count = count.min(column.left);
+        }
+        self.sizes.clear();
+        self.sizes.resize(count, self.columns.is_empty().into());
+        self.done = 0;
+        let [levels, indexes] = &mut self.scratch;
+        for (index, column) in self.columns.iter_mut().enumerate() {
+            let decoded = column.decode(&mut levels[..count], &mut indexes[..count]);
+            decoded.map_err(|fault| selection.explain(fault, &self.shared.file, group, index))?;
+            self.sizes
+                .iter_mut()
+                .zip(&column.spans)
+                .for_each(|(size, span)| *size += span.size.max(1) as usize);
+        }
+        Ok(())
+    }
+
+    /// Makes a chunk of some decoded rows, whose cells have `size` bytes.
+    fn gather(&self, rows: Range<usize>, size: usize, chunk: &mut Bytes) {
+        let nulls = (self.columns.is_empty()).then(|| vec![Span::default(); rows.len()]);
+        let columns =
+            self.columns.iter().map(|column| (column.bytes().padded(), &column.spans[rows.clone()]));
+        let columns: Vec<(&[u8], &[Span])> =
+            columns.chain(nulls.as_deref().map(|nulls| (&[0; STEP][..], nulls))).collect();
+        let count = rows.len() * columns.len();
+        let head = 4 * (count + 2);
+        chunk.clear();
+        let (table, cells) = chunk.extend_uninit(head + size + 1 + STEP).split_at_mut(head);
+        let table = table.as_chunks_mut::<4>().0;
+        table[0] = (count as u32 + 1).to_ne_bytes();
+        table[count + 1] = ((head + size + 1) as u32).to_ne_bytes();
+        let mut at = 0;
+        for (row, starts) in table[1..=count].chunks_exact_mut(columns.len()).enumerate() {
+            for ((bytes, spans), start) in columns.iter().zip(starts) {
+                let (from, size) = (spans[row].start as usize, spans[row].size as usize);
+                let cell: &mut [u8; STEP + 1] = cells[at..].first_chunk_mut().expect("the chunk is padded");
+                cell[0] = size.min(packed::LONG.into()) as u8;
+                cell[1..].copy_from_slice(&load::<STEP>(bytes, from));
+                if size > STEP + 1 {
+                    cells[at + 1..at + size].copy_from_slice(&bytes[from..from + size - 1]);
+                }
+                *start = ((head + at + 1) as u32).to_ne_bytes();
+                at += size.max(1);
+            }
+        }
+    }
+}
+
+impl Chunks for Rows<'_> {
+    fn next_chunk(
+        &mut self,
+        chunk: &mut Bytes,
+        before_growing: &mut dyn FnMut(),
+    ) -> Result<Option<ChunkStart>> {
+        if self.rows.is_empty() {
+            let Some(group) = self.groups.next() else { return Ok(None) };
+            self.begin_group(group);
+        }
+        if self.done == self.sizes.len() {
+            self.decode()?;
+        }
+        let (file, starts) = (&self.shared.file, 4 * self.columns.len().max(1));
+        let start = ChunkStart { offset: self.rows.start, in_rows: true, line: None };
+        let (first, mut size) = (self.done, self.sizes[self.done]);
+        if size > file.limits.record {
+            let (place, limit) = (Some(start.place(&file.file.path)), file.limits.record);
+            return Err(Error::RecordTooLarge { place, size, limit, hint: "" });
+        } else if size + starts > file.limits.small_record {
+            before_growing();
+        }
+        let mut count = 1;
+        while let Some(next) = self.sizes.get(first + count)
+            && size + next + (count + 1) * starts <= file.limits.chunk
+        {
+            (size, count) = (size + next, count + 1);
+        }
+        self.gather(first..first + count, size, chunk);
+        self.done += count;
+        self.rows.start += count as u64;
+        Ok(Some(start))
+    }
+}
