@@ -15,7 +15,12 @@ use crate::{Text, encoding_error, for_tuples};
 /// [`Serde`](crate::Serde) for your own types.
 ///
 /// The type only names the kind. Mappers emit any [`ToKey`], and reducers get a borrowed `View`.
-#[diagnostic::on_unimplemented(note = "for your own serde type `T`, the key type is `Serde<T>`")]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a type of key",
+    label = "not a type of key",
+    note = "key types are owned: `String` for text, `Vec<u8>` for bytes, numbers, and tuples of those",
+    note = "for your own type `T`, derive `Serialize` and `Deserialize`, and name `Serde<T>`"
+)]
 pub trait Key: Sized + 'static {
     /// What a reducer gets: `&str` for `String`, `&[u8]` for `Vec<u8>`, `T` for `Serde<T>`.
     type View<'a>;
@@ -43,7 +48,12 @@ pub trait Key: Sized + 'static {
 }
 
 /// What a mapper can emit as a key.
-#[diagnostic::on_unimplemented(note = "to emit your own serde type, wrap it: `Serde(&key)`")]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be emitted as a key",
+    label = "not a key",
+    note = "keys are text, bytes, numbers, `bool`, and tuples, `Option` and `Reverse` of those",
+    note = "for your own type, derive `Serialize` and `Deserialize`, and emit `Serde(&key)`"
+)]
 pub trait ToKey {
     /// The kind of key that this is.
     type Key: Key;
@@ -91,21 +101,22 @@ pub fn encode_bytes_part(bytes: &[u8], out: &mut Bytes) {
     out.push(0);
 }
 
-/// Takes the parts of a key from a private copy of it, in which text is unescaped in place.
+/// Takes the parts of a key. Text is borrowed from it, unless it must be unescaped or inverted.
 #[derive(Debug)]
 pub struct KeyReader<'a> {
-    rest: &'a mut [u8],
+    rest: &'a [u8],
+    /// Where such text is restored: a buffer until the first needs it, and then what is left of that.
+    scratch: Option<&'a mut Bytes>,
+    room: &'a mut [u8],
     /// All ones inside a `Reverse`.
     flip: u8,
 }
 
 impl<'a> KeyReader<'a> {
-    /// Starts on a copy of `encoded`, made in `scratch`.
+    /// Starts on `encoded`.
     #[inline]
-    pub fn new(encoded: &[u8], scratch: &'a mut Bytes) -> Self {
-        scratch.clear();
-        scratch.extend(encoded);
-        Self { rest: scratch, flip: 0 }
+    pub fn new(encoded: &'a [u8], scratch: &'a mut Bytes) -> Self {
+        Self { rest: encoded, scratch: Some(scratch), room: &mut [], flip: 0 }
     }
 
     /// How many bytes are left.
@@ -113,27 +124,39 @@ impl<'a> KeyReader<'a> {
         self.rest.len()
     }
 
-    #[inline]
-    fn take(&mut self, len: usize) -> Result<&'a mut [u8]> {
-        let part =
-            self.rest.split_off_mut(..len).ok_or_else(|| encoding_error::<[u8]>("the key ends early"))?;
-        if self.flip != 0 {
-            invert(part);
-        }
-        Ok(part)
+    #[inline(always)]
+    fn take(&mut self, len: usize) -> Result<&'a [u8]> {
+        self.rest.split_off(..len).ok_or_else(|| encoding_error::<[u8]>("the key ends early"))
     }
 
     /// Takes `N` bytes.
-    #[inline]
+    #[inline(always)]
     pub fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
-        Ok(*self.take(N)?.first_chunk().expect("N bytes were taken"))
+        let mut part = *self.take(N)?.first_chunk().expect("N bytes were taken");
+        if self.flip != 0 {
+            invert(&mut part);
+        }
+        Ok(part)
     }
 
     /// Takes what [`encode_bytes_part`] wrote.
     #[inline]
     pub fn bytes(&mut self) -> Result<&'a [u8]> {
+        match memchr::memchr2(self.flip, self.flip ^ 1, self.rest) {
+            Some(end) if self.flip == 0 && self.rest[end] == 0 => Ok(&self.take(end + 1)?[..end]),
+            _ => self.restored_bytes(),
+        }
+    }
+
+    fn restored_bytes(&mut self) -> Result<&'a [u8]> {
+        if let Some(scratch) = self.scratch.take() {
+            scratch.clear();
+            self.room = scratch.extend_uninit(self.rest.len());
+        }
         let end = memchr::memchr(self.flip, self.rest).unwrap_or(self.rest.len());
-        let part = &mut self.take(end + 1)?[..end];
+        let stored = &self.take(end + 1)?[..end];
+        let part = self.room.split_off_mut(..end).expect("there is room for the rest of the key");
+        part.iter_mut().zip(stored).for_each(|(byte, stored)| *byte = stored ^ self.flip);
         let len = unescape_part(part);
         Ok(&part[..len])
     }
@@ -164,7 +187,7 @@ macro_rules! scalar_key {
         impl Key for $type {
             type View<'a> = Self;
 
-            #[inline]
+            #[inline(always)]
             fn decode_part(reader: &mut KeyReader<'_>) -> Result<Self> {
                 reader.array().map(<$bits>::from_be_bytes).map($from)
             }

@@ -15,6 +15,7 @@ pub(crate) const ADVICE: &str =
 impl<T: Serialize + DeserializeOwned + 'static> Key for Serde<T> {
     type View<'a> = T;
 
+    #[inline]
     fn decode_part(reader: &mut KeyReader<'_>) -> Result<T, Error> {
         T::deserialize(&mut Decoder(reader)).map_err(encoding_error::<T>)
     }
@@ -32,6 +33,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Key for Serde<T> {
 impl<T: Serialize + DeserializeOwned + 'static> ToKey for Serde<&T> {
     type Key = Serde<T>;
 
+    #[inline]
     fn encode_part(&self, out: &mut Bytes) -> Result<(), Error> {
         self.0.serialize(&mut Encoder(out)).map_err(encoding_error::<T>)
     }
@@ -67,6 +69,7 @@ impl de::Error for Refusal {
 }
 
 impl From<Error> for Refusal {
+    #[cold]
     fn from(cause: Error) -> Self {
         Self(cause.to_string())
     }
@@ -99,6 +102,7 @@ struct Encoder<P>(P);
 
 macro_rules! encode_parts {
     ($($method:ident: $type:ty),*) => {$(
+        #[inline]
         fn $method(self, part: $type) -> Step {
             self.0.put(part)
         }
@@ -200,6 +204,7 @@ macro_rules! encode_fields {
             type Ok = ();
             type Error = Refusal;
 
+            #[inline]
             fn $method<T: Serialize + ?Sized>(&mut self, $(_: $name,)? value: &T) -> Step {
                 value.serialize(&mut **self)
             }
@@ -256,6 +261,7 @@ struct Decoder<'r, 'a>(&'r mut KeyReader<'a>);
 
 macro_rules! decode_parts {
     ($($method:ident: $key:ty => $visit:ident),*) => {$(
+        #[inline(always)]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Step<V::Value> {
             visitor.$visit(<$key>::decode_part(self.0)?)
         }
@@ -304,10 +310,12 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'_, '_> {
         visitor.visit_seq(Items { decoder: self, left: None })
     }
 
+    #[inline]
     fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, visitor: V) -> Step<V::Value> {
         visitor.visit_seq(Items { decoder: self, left: Some(len) })
     }
 
+    #[inline]
     fn deserialize_tuple_struct<V: Visitor<'de>>(self, _: &str, len: usize, visitor: V) -> Step<V::Value> {
         self.deserialize_tuple(len, visitor)
     }
@@ -316,6 +324,7 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'_, '_> {
         visitor.visit_map(Items { decoder: self, left: None })
     }
 
+    #[inline]
     fn deserialize_struct<V: Visitor<'de>>(self, _: &str, fields: &[&str], visitor: V) -> Step<V::Value> {
         self.deserialize_tuple(fields.len(), visitor)
     }
@@ -338,6 +347,13 @@ struct Items<'d, 'r, 'a> {
 impl<'de> de::SeqAccess<'de> for Items<'_, '_, '_> {
     type Error = Refusal;
 
+    /// serde's own is not inlined, and then every field passes through memory.
+    #[inline(always)]
+    fn next_element<T: de::Deserialize<'de>>(&mut self) -> Step<Option<T>> {
+        self.next_element_seed(std::marker::PhantomData)
+    }
+
+    #[inline(always)]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Step<Option<S::Value>> {
         let more = match &mut self.left {
             Some(left) => std::mem::replace(left, left.saturating_sub(1)) > 0,
