@@ -18,6 +18,12 @@ pub use exact_sum::{ExactSum, ExactTotal};
 ///
 /// An accumulator whose encoding keeps its size is updated in place, which is the quickest. One may
 /// grow to the size of a record; for more than that, use a reducer.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot fold values of type `{V}`",
+    label = "not a fold of what the mapper emits",
+    note = "`Sum` adds integers of 32 bits or more, `ExactSum` adds floats, and `Min` and `Max` take any number",
+    note = "make a fold of a closure with `fold::with(|total, value| ...)`"
+)]
 pub trait Fold<V: Value>: Send + Sync {
     /// The accumulator, which is what the reducer gets.
     type Acc: Value;

@@ -13,6 +13,11 @@ use crate::schedule::{MapSide, Reader};
 /// Turns records into keys and values. For one without state, a closure is shorter.
 ///
 /// There is one instance for each split, as in Hadoop.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a mapper of the format `{F}`",
+    label = "this must return a type that implements `Mapper`",
+    note = "`map_with` takes a function that makes a mapper, such as `|| MyMapper`; for a plain closure, call `map`"
+)]
 pub trait Mapper<F: InputFormat = Lines> {
     /// The type of the keys that it emits.
     type Key: Key;

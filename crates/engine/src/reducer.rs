@@ -14,6 +14,12 @@ use crate::{Context, Values};
 /// Turns the values of each key into output. For one without state, a closure is shorter.
 ///
 /// There is one instance for each partition, and it gets the partition's keys in order.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a reducer of keys `{K}` and values `{V}`",
+    label = "this must return a type that implements `Reducer<{K}, {V}>`",
+    note = "a reducer's types are those that the mapper emits, or after a fold its accumulator",
+    note = "text is `String`, and bytes such as `line.words()` are `Vec<u8>`"
+)]
 pub trait Reducer<K: Key, V: Value> {
     /// Whether what it writes for one key never depends on another. Then a partition is divided
     /// among many instances that run on all cores, and their output is joined in order.

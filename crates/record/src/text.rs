@@ -10,7 +10,11 @@ use crate::{Serde, for_tuples};
 
 /// What text output can write. Nothing is escaped, floats are printed as Java prints them, the
 /// members of a tuple are separated by tabs, and [`Serde`] writes JSON.
-#[diagnostic::on_unimplemented(note = "write `value.to_string()`, or `Serde(&value)` for JSON")]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be written as text",
+    label = "has no text form",
+    note = "write `value.to_string()`, or `Serde(&value)` for JSON"
+)]
 pub trait Text {
     /// Appends the text. Returns false if there is none, which is not the same as empty text:
     /// `()` and `None` are left out of a line together with their separator.

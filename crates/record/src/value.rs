@@ -8,7 +8,12 @@ use crate::{Text, encoding_error, for_tuples};
 /// A type of value: numbers, `String`, `Vec<u8>`, `()`, tuples, and [`Serde`](crate::Serde) for the rest.
 ///
 /// Mappers emit any [`ToValue`], and reducers get a borrowed `View`.
-#[diagnostic::on_unimplemented(note = "for your own serde type `T`, the value type is `Serde<T>`")]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a type of value",
+    label = "not a type of value",
+    note = "value types are owned: `String` for text, `Vec<u8>` for bytes, numbers, `()`, and tuples of those",
+    note = "for any other type `T`, derive `Serialize` and `Deserialize`, and name `Serde<T>`"
+)]
 pub trait Value: Sized + 'static {
     /// What a reducer gets: `&str` for `String`, `&[u8]` for `Vec<u8>`, `T` for `Serde<T>`.
     type View<'a>;
@@ -44,7 +49,12 @@ pub trait Value: Sized + 'static {
 }
 
 /// What a mapper can emit as a value.
-#[diagnostic::on_unimplemented(note = "to emit your own serde type, wrap it: `Serde(&value)`")]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be emitted as a value",
+    label = "not a value",
+    note = "values are text, bytes, numbers, `()`, and tuples of those",
+    note = "for any other type, derive `Serialize` and `Deserialize`, and emit `Serde(&value)`"
+)]
 pub trait ToValue {
     /// The kind of value that this is.
     type Value: Value;
