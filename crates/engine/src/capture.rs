@@ -55,6 +55,7 @@ impl Ready<'_> {
     }
 
     fn capture_with<T>(mut self, run: impl FnOnce(Self) -> Result<(T, Summary)>) -> Result<(T, Captured)> {
+        self.parts.job = self.parts.job.only_here();
         self.parts.job.destination = Some(Destination::writer(std::io::sink()));
         let taps = self.parts.job.taps.clone();
         let files = taps.files.get_or_init(Mutex::default);

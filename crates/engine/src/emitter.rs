@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut, Range};
 use spillfold_buffer::Batch;
 use spillfold_error::{Error, Result};
 use spillfold_memory::Bytes;
-use spillfold_record::block::{Draft, push_column, push_short};
+use spillfold_record::block::{Draft, push_column, push_short, spans};
 use spillfold_record::tag::Tag;
 use spillfold_record::{ToKey, ToValue};
 
@@ -64,6 +64,17 @@ impl Emitter<'_, Vec<u8>, Vec<u8>> {
         value: impl FnOnce(&mut Bytes) -> Result<(), E>,
     ) -> Result<(), E> {
         self.untyped.push(key, value)
+    }
+
+    /// Sends the `count` records of a block, of which only the last may end past [`BATCH_SIZE`].
+    pub(crate) fn emit_block(&mut self, block: &[u8], count: usize) {
+        let this = &mut self.untyped;
+        if this.prefix_len > 0 || this.tag.len > 0 {
+            return spans(block).for_each(|span| self.emit(span.key(block), span.value(block)));
+        }
+        this.batch.block.extend(block);
+        this.batch.records += count;
+        this.flush();
     }
 
     /// Sends a record for each of `keys`, which are places in `data`. The values lie one after
@@ -151,9 +162,7 @@ impl Untyped<'_> {
         // A batch is flushed as soon as it is full, so only its last record can be large.
         let (size, limit) = (self.batch.block.len(), self.shuffle.record_limit);
         if size > limit {
-            let size = spillfold_record::block::spans(&self.batch.block)
-                .last()
-                .map_or(0, |last| last.end - last.key);
+            let size = spans(&self.batch.block).last().map_or(0, |last| last.end - last.key);
             if size > limit {
                 let limit = self.context.settings().record_limit();
                 return Err(Error::RecordTooLarge {

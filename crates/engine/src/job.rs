@@ -145,9 +145,13 @@ impl<'a> Job<'a> {
         &mut self.config
     }
 
-    /// The engine's settings, as the configuration has them now.
+    /// The engine's settings, as the configuration and the pool have them now.
     pub fn settings(&self) -> Result<Settings> {
-        Settings::new(&self.config)
+        let mut settings = Settings::new(&self.config)?;
+        if let Some(pool) = &self.pool {
+            settings.threads = settings.threads.min((**pool).borrow().current_num_threads());
+        }
+        Ok(settings)
     }
 
     /// Sets a configuration value. The engine's own are in [`key`].

@@ -173,7 +173,11 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
     }
 
     fn reduce_by(self, new: impl NewReducer<K, V> + 'a) -> Ready<'a> {
-        Ready { parts: self.parts, reduce: Box::new(ByGroup(new, PhantomData)) }
+        self.reduce_raw(ByGroup(new, PhantomData))
+    }
+
+    pub(crate) fn reduce_raw(self, reduce: impl Reduce + 'a) -> Ready<'a> {
+        Ready { parts: self.parts, reduce: Box::new(reduce) }
     }
 
     /// Gives each record in turn to `write`, on all cores, for a job that has no use for groups.
@@ -181,7 +185,7 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
         self,
         write: impl Fn(K::View<'_>, V::View<'_>, &mut Context<'_>) + Send + Sync + 'a,
     ) -> Ready<'a> {
-        Ready { parts: self.parts, reduce: Box::new(EachRecord::<_, K, V>(write, PhantomData)) }
+        self.reduce_raw(EachRecord::<_, K, V>(write, PhantomData))
     }
 
     /// Hadoop's identity reducer: writes each key and value as a line of text.

@@ -2,16 +2,19 @@
 //!
 //! It is a job on a thread of its own, between two pipes. The caller's thread only encodes and decodes.
 
-use spillfold_error::{Error, Result};
+use spillfold_error::{Error, Result, TaskResult};
 use spillfold_memory::Bytes;
-use spillfold_record::block::push_encoded;
-use spillfold_record::{Key, Serde, ToKey, ToValue, Value};
-use spillfold_split::Source;
+use spillfold_record::block::{push_encoded, spans};
+use spillfold_record::{Blocks, Key, Serde, ToKey, ToValue, Value};
+use spillfold_split::{Chunk, Cutting, Head, InputFormat, Sink, Source};
 
+use crate::emitter::BATCH_SIZE;
+use crate::groups::Groups;
 use crate::pipe::{self, Inlet};
+use crate::reducer::Reduce;
 use crate::results::{RAW, job_thread, no_thread};
 use crate::shared_budget::{Share, Working};
-use crate::{Input, Job, Records, Summary};
+use crate::{Context, Input, Job, Records, Summary};
 
 /// Sorts any number of records by key within a job's memory. Equal keys keep the order in which they
 /// were pushed. [`Job::sorter`] makes one.
@@ -39,20 +42,23 @@ impl Job<'static> {
             ));
         }
         let settings = self.settings()?;
-        let threads = self.pool.take().map_or(usize::MAX, |pool| (*pool).borrow().current_num_threads());
+        self.pool = None;
         self.take_lease()?;
         let working = self.share.as_ref().map(Share::work);
         let (inlet, pushed) = pipe::pipe(&settings, &self.cancel, None);
 
-        let input = Input::new([Source::reader("the sorter's records", pushed)]).format(RAW);
-        let job = self.reducers(1).threads(settings.threads.min(threads));
-        let mapped = job.map_inputs([input.map(|(key, value), out| {
-            out.emit(key, value);
+        let input = Input::new([Source::reader("the sorter's records", pushed)]).format(Batches);
+        let job = self.only_here().reducers(1).threads(settings.threads);
+        let mapped = job.map_inputs([input.map(|(block, count), out| {
+            out.emit_block(block, count);
             Ok(())
         })]);
-        let mapped = if V::WIDTH == Some(0) { mapped.values_in_any_order() } else { mapped };
+        let job = match V::WIDTH {
+            Some(0) => mapped.values_in_any_order().reduce_raw(WholeBlocks),
+            _ => mapped.pass_on(),
+        };
         // Only other jobs' memory is worth another pass over the disk.
-        let (outlet, mut maker, run) = mapped.pass_on().detach::<Vec<u8>, Vec<u8>>(working.is_some())?;
+        let (outlet, mut maker, run) = job.detach::<Vec<u8>, Vec<u8>>(working.is_some())?;
         maker.thread = Some(job_thread().spawn(run).map_err(no_thread)?);
         Ok(Sorter {
             inlet: Some(inlet),
@@ -127,5 +133,60 @@ where
     #[inline]
     pub fn push_item(&mut self, item: &T) -> Result<()> {
         self.push(Serde(item), ())
+    }
+}
+
+/// Pushed records, as blocks for the emitter with their counts.
+struct Batches;
+
+impl InputFormat for Batches {
+    type Record<'a> = (&'a [u8], usize);
+    type Layout = ();
+
+    fn cutting(&self) -> Cutting {
+        RAW.cutting()
+    }
+
+    fn layout(&self, head: Head<'_>) -> TaskResult<Option<((), usize)>> {
+        RAW.layout(head)
+    }
+
+    fn whole_records(&self, (): &(), bytes: &[u8]) -> usize {
+        RAW.whole_records(&(), bytes)
+    }
+
+    fn read(&self, (): &(), Chunk { bytes, .. }: Chunk<'_>, sink: &mut impl Sink<Self>) -> Result<()> {
+        let (mut start, mut count) = (0, 0);
+        for span in spans(bytes) {
+            count += 1;
+            if span.end - start >= BATCH_SIZE || span.end == bytes.len() {
+                sink.batch(start..span.end, count, (&bytes[start..span.end], count))?;
+                (start, count) = (span.end, 0);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Makes the blocks of the merge the results as they are, which takes one partition and no tags.
+struct WholeBlocks;
+
+impl Reduce for WholeBlocks {
+    fn has_independent_keys(&self) -> bool {
+        true
+    }
+
+    fn run(&self, _: &mut Groups<'_>, source: &mut dyn Blocks, _: u32, out: &mut Context<'_>) -> Result<()> {
+        loop {
+            let start = out.buffer().len();
+            if !source.fill(out.buffer())? {
+                return Ok(());
+            }
+            let count = spans(&out.buffer()[start..]).count() as u64;
+            out.summary.reduce_input_records += count;
+            out.summary.records_out += count;
+            out.end_part();
+            out.take_failure()?;
+        }
     }
 }

@@ -42,13 +42,12 @@ pub(crate) fn panic_error(payload: Box<dyn Any + Send>, during: String) -> Error
 
 impl<'a> Monitor<'a> {
     pub fn new(job: &Job<'a>, settings: &Settings) -> Self {
-        let pool_size = job.pool.as_ref().map_or(usize::MAX, |pool| (**pool).borrow().current_num_threads());
         Self {
             cancel: job.cancel.clone(),
             callers_pool: job.pool.clone(),
             share: job.share.clone(),
             trace: Mutex::new(Trace::current()),
-            threads: super::memory::most_threads(settings).min(pool_size),
+            threads: super::memory::most_threads(settings),
             failed_at: AtomicU64::new(u64::MAX),
             failure: Mutex::new(None),
             hook: job.on_progress.clone(),
