@@ -2,6 +2,8 @@
 //!
 //! `tools/fuzz` drives them with `cargo fuzz`, and the ordinary tests with seeded changes to [`seeds`].
 
+pub mod streaming;
+
 use std::io::Write;
 
 use spillfold::hadoop::streaming::Streaming;
