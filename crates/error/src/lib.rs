@@ -209,6 +209,13 @@ impl fmt::Display for Located<'_> {
 #[error("{0}")]
 pub struct BadRecord(pub String);
 
+impl BadRecord {
+    /// Rejects a record with a parser's error: `.map_err(BadRecord::from_cause)?`.
+    pub fn from_cause(cause: impl fmt::Display) -> Self {
+        Self(cause.to_string())
+    }
+}
+
 /// Quotes a user's bytes for a message: control characters escaped, and long text cut short.
 pub fn quoted(bytes: &[u8]) -> String {
     const SHOWN: usize = 80;

@@ -16,6 +16,9 @@ pub use spillfold_split::{Cells, Line, Lines, Source, Words, cells, words};
 #[cfg(feature = "table")]
 pub use spillfold_table as table;
 
+#[doc = include_str!("embedding.md")]
+pub mod embedding {}
+
 /// What it takes to write an input format, a key type or a fold on encoded bytes.
 pub mod extend {
     pub use spillfold_buffer::{Accumulators, RawFold};
