@@ -372,7 +372,9 @@ impl<'a> Context<'a> {
         }
         self.flush_side();
         self.take_failure()?;
-        self.journal.map_or(Ok(()), |journal| crate::lock(journal).take_own_files(self.job))
+        self.journal.map_or(Ok(()), |journal| {
+            crate::lock(journal).take_own_files(self.job, &mut self.summary.counters)
+        })
     }
 
     #[inline(never)]

@@ -252,6 +252,7 @@ fn play(part: Part<'_>, parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary
     if shuffle.combine.is_some() && shuffles {
         summary.combine_input_records = summary.map_output_records;
     }
+    let own_files: i64 = summary.counters.take_group(journal::OWN_FILES).into_values().sum();
     summary.counters.check()?;
     drop(shared);
     recoded.finish()?;
@@ -259,7 +260,7 @@ fn play(part: Part<'_>, parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary
     monitor.begin(Phase::Commit, None);
     monitor.check(u64::MAX)?;
     output.staging().zip(built_elsewhere).map_or(Ok(()), |(staging, result)| staging.adopt_whole(&result))?;
-    summary.bytes_written += output.commit()?;
+    summary.bytes_written = summary.bytes_written + output.commit()? - own_files as u64;
     job.lineage.succeed(checkpoint, &summary);
     summary.elapsed = started.elapsed();
     Ok(summary)

@@ -118,11 +118,6 @@ impl<'a> Output<'a> {
         self.width * each
     }
 
-    /// The bytes stored so far.
-    pub fn bytes_written(&self) -> u64 {
-        self.written.load(Relaxed)
-    }
-
     fn open(&self, spec: FileSpec<'_>) -> io::Result<OpenFile<'a>> {
         if !self.is_directory {
             return Err(io::Error::other("an earlier write failed"));
@@ -201,12 +196,17 @@ impl<'a> Output<'a> {
         }
     }
 
-    /// Completes every file and publishes the result. Returns the bytes stored.
-    pub fn commit(self) -> Result<u64> {
+    /// Completes every file. Returns the bytes stored.
+    pub fn close_files(&self) -> Result<u64> {
         let files = std::mem::take(&mut *lock(&self.idle));
         files.into_iter().try_for_each(|file| self.close(file))?;
-        self.staging.as_ref().map_or(Ok(()), |staging| staging.publish())?;
-        Ok(self.bytes_written())
+        Ok(self.written.load(Relaxed))
+    }
+
+    /// Completes every file and publishes the result. Returns the bytes stored.
+    pub fn commit(self) -> Result<u64> {
+        let written = self.close_files()?;
+        self.staging.as_ref().map_or(Ok(()), |staging| staging.publish()).map(|()| written)
     }
 }
 

@@ -23,7 +23,7 @@ use std::sync::{Arc, Mutex};
 use spillfold_error::{Error, KEEP_WORK, Result};
 use spillfold_output::{Append, create_dirs};
 use spillfold_run::{KeptRuns, KeyRange};
-use spillfold_storage::{Storage, TemporaryFile};
+use spillfold_storage::{Storage, TemporaryFile, Uri};
 
 use super::dealer::Portion;
 use super::identity::{self, Fact};
@@ -57,7 +57,7 @@ impl Checkpoint {
         if let Some(name) = identity::first_stream(feeds).filter(|_| !job.lineage.follows) {
             return refuse(format!("{name} cannot be read again after a failure; save it to a file first"));
         }
-        if parent.to_string_lossy().contains("://") {
+        if Uri::parse(parent).is_some() {
             return refuse("name a directory on this machine".into());
         }
         let disk = job.disk();

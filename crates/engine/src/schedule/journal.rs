@@ -18,10 +18,13 @@ use spillfold_run::{Frame, FrameReader, FrameWriter, KeptRuns, KeyRange, MarkRul
 use spillfold_storage::{ReadFile, Storage};
 
 use super::Shared;
-use crate::{Context, Rejected, Summary, lock};
+use crate::{Context, Counters, Rejected, Summary, lock};
 
 /// What a journal holds in memory.
 pub(super) const MEMORY: usize = 64 << 10;
+
+/// Counts the files that tasks make themselves, which are not among the bytes that a job has written.
+pub(super) const OWN_FILES: &str = "spillfold,own files";
 
 /// The length and CRC-32 of some bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -246,7 +249,7 @@ impl Journal {
     }
 
     /// Moves the files that a task has put in its work directory to the output.
-    pub fn take_own_files(&mut self, job: &Shared<'_>) -> Result<()> {
+    pub fn take_own_files(&mut self, job: &Shared<'_>, counters: &mut Counters) -> Result<()> {
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let Some(WorkDir { disk, path: dir, is_lent: is_lent @ true }) = &mut self.work_dir else {
             return Ok(());
@@ -260,6 +263,7 @@ impl Journal {
             }
             let spec = FileSpec { name: &name.to_string_lossy(), header: &[], codec: None };
             let mut append = |bytes: &[u8]| {
+                counters.add(OWN_FILES, "bytes", bytes.len() as i64);
                 self.note_output(spec, bytes)
                     .and_then(|()| job.output.append(spec, bytes))
                     .map_err(io::Error::other)

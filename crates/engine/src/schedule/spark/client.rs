@@ -3,13 +3,13 @@
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use spillfold_error::{Error, Result};
+use spillfold_error::{Error, Result, Size};
 use spillfold_output::{Claim, Destination, Staging, for_each_file};
 use spillfold_shuffle::Cuts;
 use spillfold_spark::Application;
+use spillfold_storage::{ReadFile, SUCCESS};
 
 use super::JOURNAL;
-const SUCCESS: &str = "_SUCCESS";
 use super::orders::{self, Attempt, Common, Counts, Order, SplitOrder};
 use super::task::Discarding;
 use crate::job::RejectHook;
@@ -25,6 +25,8 @@ const MOST_TASKS: u64 = 32_768;
 /// The sample from which key ranges are cut: at least so many chunks, from at most so many splits.
 const SAMPLE_CHUNKS: usize = 64;
 const SAMPLE_SPLITS: usize = 2048;
+/// The sample could not place more cuts, nor the client join their output any sooner.
+const MOST_RANGES: usize = 2048;
 
 /// What this process's jobs on Spark have counted, or `None` once one cannot be skipped.
 static EARLIER: Mutex<Option<Vec<Counts>>> = Mutex::new(Some(Vec::new()));
@@ -52,10 +54,12 @@ pub(in crate::schedule) fn run(
     let total: u64 = work.feeds.iter().filter_map(|feed| feed.listing.total_len()).sum();
     let usual =
         (total / FEWEST_TASKS).max(shared.settings.split_size).min(USUAL_TASK).max(total / MOST_TASKS);
-    let task_size =
-        job.config.get::<spillfold_error::Size>(key::SPARK_TASK_SIZE)?.map_or(usual, |size| size.0.max(1));
+    let task_size = job.config.get::<Size>(key::SPARK_TASK_SIZE)?.map_or(usual, |size| size.0.max(1));
     let (plan, _plan) = Plan::new(shared, work.feeds, Grain::Processes(task_size))?;
     let maps = map_orders(&plan, task_size)?;
+    // They are copied once, on their way to the driver.
+    let _orders =
+        shared.budget.reserve(maps.iter().map(|order| 3 * order.len() + 64).sum(), "the list of tasks")?;
     let is_ranged = shared.settings.reduces == 1 && work.reduce.has_independent_keys();
     let cuts = match is_ranged {
         true => sample_cuts(shared, work, &plan, maps.len())?,
@@ -153,7 +157,7 @@ fn sample_cuts(shared: &Shared<'_>, work: &Work<'_>, plan: &Plan<'_>, tasks: usi
         Shared { output: &output, on_rejected: shared.on_rejected.map(|_| &ignore), ..shared.clone() };
     let splits = || plan.splits().step_by(count.div_ceil(SAMPLE_SPLITS));
     let (runs, _) = map::run(&trial, work, splits, Portion::Sample(SAMPLE_CHUNKS.div_ceil(count)))?;
-    Ok(Cuts::even(&runs, tasks).keys().map(Vec::from).collect())
+    Ok(Cuts::even(&runs, tasks.min(MOST_RANGES)).keys().map(Vec::from).collect())
 }
 
 /// The claim whose scratch directory the attempts use: the output's own, unless the user names
@@ -188,8 +192,9 @@ fn follow(shared: &Shared<'_>, total: u64, [maps, reduces]: [usize; 2]) -> impl 
 /// Moves an accepted attempt's files into the output, and takes what its journal holds.
 fn gather(shared: &Shared<'_>, dir: &Path, summary: &mut Summary) -> Result<()> {
     let (storage, path) = (shared.storage, dir.join(JOURNAL));
-    let open = |file: Box<dyn spillfold_storage::ReadFile>| file.status().map(|status| (file, status.len));
+    let open = |file: Box<dyn ReadFile>| file.status().map(|status| (file, status.len));
     let (file, len) = storage.open(&path).and_then(open).map_err(Error::io("read", &path))?;
+    file.will_read(0..len);
     journal::accept(shared, &path, &*file, 0..len, summary)?;
     for_each_file(storage, dir, &mut |name| {
         let Some(staging) =
@@ -197,7 +202,6 @@ fn gather(shared: &Shared<'_>, dir: &Path, summary: &mut Summary) -> Result<()> 
         else {
             return Ok(());
         };
-        summary.bytes_written += storage.status(&dir.join(name)).map_err(Error::io("read", dir))?.len;
         staging.adopt(&dir.join(name), name)
     })?;
     // The rest may have to stay until the commit has copied it.

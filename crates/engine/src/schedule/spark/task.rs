@@ -136,6 +136,7 @@ impl Task {
             }
         }
         shared.count_spills(&mut rest);
+        rest.bytes_written = output.close_files()?;
         lock(&journals[0]).seal(shared, &rest)?;
         *lock(&self.reply) = (parcels, orders::encode(&attempts)?);
         Ok(Summary::default())
