@@ -177,56 +177,72 @@ fn damage(disk: &Disk, rng: &mut Rng) {
     .unwrap();
 }
 
+/// Cuts the power when only some of the checkpoint has reached the disk.
+fn reboot(disk: &Disk, rng: &mut Rng) {
+    let names = disk.files("kept").unwrap_or_default().into_keys();
+    names.filter(|_| rng.u8(..4) > 0).for_each(|name| disk.sync(&Path::new("kept").join(name)).unwrap());
+    disk.reboot(0.9, rng);
+}
+
+fn strained<'a>(disk: &Arc<Disk>, rng: &mut Rng) -> Job<'a> {
+    kept_job(disk)
+        .threads(rng.usize(1..5))
+        .memory(rng.choice(["32M", "64M", "200M"]).unwrap())
+        .set(key::BUFFER_SIZE, rng.choice([3000, 3000, 50_000, 1 << 30]).unwrap())
+        .set(key::FAN_IN, rng.choice([3, 1000]).unwrap())
+        .set(key::SPILL_COMPRESSION, rng.choice(["auto", "lz4"]).unwrap())
+}
+
+/// Runs a job until `fault` strikes at `step`, and takes away any result that it has committed by then.
+fn stop(disk: &Disk, step: usize, fault: Fault, run: impl FnOnce() -> Result<Summary>) {
+    disk.fail(step, fault);
+    let outcome = run();
+    assert!(outcome.is_ok() || disk.steps() > step, "{outcome:?}");
+    disk.fail(usize::MAX / 2, fault);
+    for name in ["out/dir", "out/file"] {
+        disk.remove(name.as_ref()).and_then(|()| disk.sync("out".as_ref())).unwrap();
+    }
+}
+
 #[test]
 fn any_series_of_failures_ends_in_the_same_result() {
-    let (files, rng) = (inputs(1500), &mut Rng::with_seed(7));
+    let files = inputs(1500);
     for (number, run) in JOBS.iter().enumerate() {
         let clean = disk_with(&files);
         let expected = counts(&run(job(&clean, &["spillfold.split.size=20K"])).unwrap());
-        let mut resumed = 0;
-        for round in 0..8 {
-            let (disk, strain) = (disk_with(&files), |job: Job<'static>, rng: &mut Rng| {
-                job.threads(rng.usize(1..5))
-                    .memory(rng.choice(["32M", "64M", "200M"]).unwrap())
-                    .set(key::BUFFER_SIZE, rng.choice([3000, 3000, 50_000, 1 << 30]).unwrap())
-                    .set(key::FAN_IN, rng.choice([3, 1000]).unwrap())
-                    .set(key::SPILL_COMPRESSION, rng.choice(["auto", "lz4"]).unwrap())
-            });
-            let mut steps = 20;
-            let summary = loop {
-                steps += rng.usize(..steps);
-                disk.fail(
-                    steps,
-                    rng.choice([Fault::PowerCut, Fault::Error(ErrorKind::StorageFull)]).unwrap(),
-                );
-                let outcome = run(strain(kept_job(&disk), rng));
-                let was_stopped = disk.steps() > steps;
-                disk.fail(usize::MAX / 2, Fault::ShortWrite);
-                match outcome {
-                    Ok(summary) if !was_stopped => break summary,
-                    outcome => assert!(was_stopped, "job {number}, round {round}: {outcome:?}"),
-                }
-                for name in ["out/dir", "out/file"] {
-                    disk.remove(name.as_ref()).unwrap();
-                }
+        let finish = |disk: &Arc<Disk>, job, case: &str| {
+            let summary = run(job).unwrap();
+            assert!(disk.files("out") == clean.files("out"), "job {number}, {case}");
+            assert_eq!(counts(&summary), expected, "job {number}, {case}");
+            assert_eq!(disk.files("kept"), Some(BTreeMap::new()), "job {number}, {case}");
+            summary.records_resumed
+        };
+        let unbroken = disk_with(&files);
+        finish(&unbroken, kept_job(&unbroken).threads(1), "unbroken");
+        let steps = unbroken.steps();
+
+        let killed_once = (1..8).map(|eighths| {
+            let disk = disk_with(&files);
+            stop(&disk, steps * eighths / 8, Fault::PowerCut, || run(kept_job(&disk).threads(1)));
+            finish(&disk, kept_job(&disk), "killed once")
+        });
+        assert!(killed_once.sum::<u64>() > 0, "job {number} never carried on");
+
+        for round in 0..12 {
+            let (disk, rng) = (disk_with(&files), &mut Rng::with_seed(100 * number as u64 + round));
+            for _ in 0..5 {
+                let (job, fault) =
+                    (strained(&disk, rng), [Fault::PowerCut, Fault::Error(ErrorKind::StorageFull)]);
+                let scale = rng.usize(1..5);
+                stop(&disk, rng.usize(..steps * scale), rng.choice(fault).unwrap(), || run(job));
                 match rng.u8(..6) {
                     0 | 1 => damage(&disk, rng),
-                    2 => {
-                        let names = disk.files("kept").unwrap_or_default().into_keys();
-                        names
-                            .filter(|_| rng.u8(..4) > 0)
-                            .for_each(|name| disk.sync(&Path::new("kept").join(name)).unwrap());
-                        disk.reboot(0.9, rng);
-                    }
+                    2 => reboot(&disk, rng),
                     _ => {}
                 }
-            };
-            assert!(disk.files("out") == clean.files("out"), "job {number}, round {round}");
-            assert_eq!(counts(&summary), expected, "job {number}, round {round}");
-            assert_eq!(disk.files("kept"), Some(BTreeMap::new()), "job {number}, round {round}");
-            resumed += summary.records_resumed;
+            }
+            finish(&disk, strained(&disk, rng), &format!("round {round}"));
         }
-        assert!(resumed > 0, "job {number} never carried on");
     }
 }
 
