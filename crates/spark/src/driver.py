@@ -100,6 +100,7 @@ class Program:
                 stdout=log,
                 stderr=log,
                 preexec_fn=die_with_parent,
+                check=False,
             ).returncode
             log.seek(0)
             shutil.copyfileobj(log, sys.stderr.buffer)
