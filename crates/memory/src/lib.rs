@@ -7,6 +7,8 @@ mod budget;
 #[allow(unsafe_code)]
 mod bytes;
 #[allow(unsafe_code)]
+mod code;
+#[allow(unsafe_code)]
 mod loan;
 #[allow(unsafe_code)]
 mod region;
@@ -16,5 +18,6 @@ pub mod system;
 
 pub use budget::{Budget, Reservation};
 pub use bytes::{Bytes, PADDING};
+pub use code::release_code;
 pub use loan::{Loan, lend};
 pub use region::{Region, trim_allocator};
