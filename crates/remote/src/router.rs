@@ -249,3 +249,32 @@ impl Storage for Router {
         self.session.0.memory()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn router(default: &str) -> Router {
+        let (properties, is_cancelled) = ([(DEFAULT_FS.into(), default.into())].into(), Arc::new(|| false));
+        let options = Options { properties, memory: 1 << 30, threads: 1, temp_dir: "/".into(), is_cancelled };
+        Router::new(options, Session::default())
+    }
+
+    #[test]
+    fn local_paths_start_nothing() {
+        let router = router("file:///");
+        for path in ["/dev/null", "file:/dev/null", "file://localhost/dev/../dev/null"] {
+            assert_eq!(router.resolve(Path::new(path)).unwrap(), Path::new("/dev/null"));
+        }
+        assert_eq!(router.memory(), 0);
+    }
+
+    #[test]
+    fn what_cannot_be_reached_is_never_taken_for_local() {
+        let failure = |default, path| router(default).status(Path::new(path)).unwrap_err().to_string();
+        assert!(failure("", "gs://bucket/a").contains("there is no file system gs:"));
+        assert!(failure("", "file://elsewhere/dev/null").contains("another host"));
+        assert!(failure("viewfs://cluster", "/dev/null").contains("fs.defaultFS"));
+        assert!(!failure("s3://id:hunter2@bucket", "/dev/null").contains("hunter2"));
+    }
+}

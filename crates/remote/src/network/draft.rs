@@ -17,14 +17,16 @@ use std::sync::mpsc;
 use std::sync::{Arc, Mutex};
 
 use spillfold_error::{Error, USE_TEMPORARY_FILE};
-use spillfold_storage::{Local, Stage, Storage};
+use spillfold_storage::{Local, Stage, Storage, open_file_limit};
 
 use super::lease::{self, Lease};
 use super::lock;
 use super::store::{Store, fingerprint, if_found};
 
 /// How many files are worked on at once. Most of the time of a small one is spent waiting.
-const FILES_AT_ONCE: usize = 8;
+const FILES_AT_ONCE: usize = 32;
+/// How many of the process's descriptors there must be for each, which has a file, a note and its connections.
+const DESCRIPTORS: usize = 16;
 
 /// Where the files of a result are. A file's name is its path inside the result, which may be empty.
 pub struct Files {
@@ -95,7 +97,7 @@ pub fn for_each_leaf(
         let (sender, mut threads) = (sender, 0);
         walk(&place(name), name.into(), &mut |name| {
             lock(&failure).take().map_or(Ok(()), Err)?;
-            if threads < FILES_AT_ONCE {
+            if threads < (open_file_limit() / DESCRIPTORS).clamp(1, FILES_AT_ONCE) {
                 threads += 1;
                 scope.spawn(work);
             }

@@ -336,7 +336,10 @@ impl Store for Hdfs {
         }
         self.link.transfer(async {
             let _room = self.link.network.room_to_upload(found.len().min(WRITE_QUEUE) + WRITE).await?;
-            self.cluster.persist(|| self.cluster.write(&from, text(&to))).await?
+            // On the runtime's few threads, or the allocator would keep a queue's worth for each of ours.
+            let cluster = self.cluster.clone();
+            let write = async move { cluster.persist(|| cluster.write(&from, text(&to))).await? };
+            self.link.network.spawn(write).await
         })
     }
 

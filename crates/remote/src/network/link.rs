@@ -1,7 +1,7 @@
 //! Waiting for servers from ordinary threads, within the job's memory.
 
 use std::io::{self, ErrorKind};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use spillfold_error::Error;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::task::JoinHandle;
 
 use super::lock;
 use super::reader::Buffers;
@@ -70,6 +71,14 @@ impl Network {
         CLIENT_GROWTH + self.threads * THREAD + self.buffers.memory()
     }
 
+    /// Starts `work` on the runtime's threads. Dropping what this returns stops it.
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = io::Result<T>> + Send + 'static,
+    ) -> Task<T> {
+        Task(self.handle.spawn(work))
+    }
+
     /// Waits until an upload may hold `bytes`.
     pub async fn room_to_upload(&self, bytes: u64) -> io::Result<SemaphorePermit<'_>> {
         let needed = bytes + CONNECTION;
@@ -85,6 +94,23 @@ impl Drop for Network {
     fn drop(&mut self) {
         // A plain drop waits for name lookups, and panics inside an embedder's own runtime.
         self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+/// Work that has been started.
+pub struct Task<T>(JoinHandle<io::Result<T>>);
+
+impl<T> Future for Task<T> {
+    type Output = io::Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(context).map(|outcome| outcome?)
+    }
+}
+
+impl<T> Drop for Task<T> {
+    fn drop(&mut self) {
+        self.0.abort();
     }
 }
 

@@ -8,9 +8,8 @@ use std::sync::{Arc, Mutex};
 use spillfold_memory::Bytes;
 use spillfold_storage::{ReadFile, Status};
 use tokio::sync::Semaphore;
-use tokio::task::JoinHandle;
 
-use super::link::Link;
+use super::link::{Link, Task};
 use super::lock;
 use super::store::Object;
 
@@ -74,14 +73,8 @@ impl Drop for Buffer {
 /// A part of the file that has been asked for.
 struct Block {
     range: Range<u64>,
-    task: JoinHandle<io::Result<Buffer>>,
+    task: Task<Buffer>,
     arrived: Option<Buffer>,
-}
-
-impl Drop for Block {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
 }
 
 #[derive(Default)]
@@ -130,7 +123,7 @@ impl Reader {
             let Some(mut buffer) = buffers.take() else { break };
             let (range, object) = (start..limit.min(start + buffers.block as u64), self.object.clone());
             let len = (range.end - start) as usize;
-            let task = self.link.network.handle.spawn(async move {
+            let task = self.link.network.spawn(async move {
                 buffer.owner.fetch(&*object, buffer.bytes.extend_uninit(len), start).await?;
                 Ok(buffer)
             });
@@ -147,7 +140,7 @@ impl Reader {
         let Some(mut block) = ahead.blocks.pop_front() else { return Ok(None) };
         let arrived = match block.arrived.take() {
             Some(arrived) => arrived,
-            None => self.link.transfer(async { (&mut block.task).await? })?,
+            None => self.link.transfer(&mut block.task)?,
         };
         let count = (&arrived.bytes[(offset - block.range.start) as usize..]).read(buffer)?;
         block.arrived = Some(arrived);

@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::list::{PaginatedListOptions, PaginatedListResult, PaginatedListStore};
 use object_store::path::Path as Key;
-use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
+use object_store::{GetOptions, ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
 use spillfold_storage::{Kind, Rename, SUCCESS, Status};
 
 use super::draft::Files;
@@ -29,6 +29,10 @@ pub struct S3 {
 
 fn key(path: &Path) -> io::Result<Key> {
     Key::parse(text(path)).map_err(|error| io::Error::new(ErrorKind::InvalidFilename, error))
+}
+
+fn one_level() -> PaginatedListOptions {
+    PaginatedListOptions { delimiter: Some("/".into()), ..Default::default() }
 }
 
 fn status_of(object: &ObjectMeta) -> Status {
@@ -49,31 +53,59 @@ impl S3 {
         self.link.call(self.bucket.explained(request))
     }
 
-    /// One page of the keys below `dir`.
-    fn page(&self, dir: &Key, options: PaginatedListOptions) -> io::Result<PaginatedListResult> {
-        let prefix = (!dir.as_ref().is_empty()).then(|| format!("{dir}/"));
-        self.call(self.bucket.client.list_paginated(prefix.as_deref(), options))
-    }
-
-    fn for_each_page(
+    /// The pages of the keys below `dir`, each asked for when it is wanted.
+    fn pages(
         &self,
         dir: &Key,
-        delimiter: Option<&'static str>,
-        mut each: impl FnMut(object_store::ListResult) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let mut options = PaginatedListOptions { delimiter: delimiter.map(Into::into), ..Default::default() };
-        loop {
-            let page = self.page(dir, options.clone())?;
-            each(page.result)?;
-            options.page_token = page.page_token;
-            if options.page_token.is_none() {
-                return Ok(());
+        options: PaginatedListOptions,
+    ) -> impl Iterator<Item = io::Result<ListResult>> {
+        let (prefix, mut next) = ((!dir.is_root()).then(|| format!("{dir}/")), Some(options));
+        std::iter::from_fn(move || {
+            let options = next.take()?;
+            let page = self.call(self.bucket.client.list_paginated(prefix.as_deref(), options.clone()));
+            Some(page.map(|PaginatedListResult { result, page_token }| {
+                next = page_token.is_some().then_some(PaginatedListOptions { page_token, ..options });
+                result
+            }))
+        })
+    }
+
+    /// Some of the objects below `dir`, and marks of directories if they count. It goes level by level,
+    /// since a server with real directories may stop a deep listing short at those that are empty.
+    fn some_objects(&self, dir: &Key, marks_count: bool) -> io::Result<Vec<Key>> {
+        for page in self.pages(dir, PaginatedListOptions { max_keys: Some(100), ..one_level() }) {
+            let ListResult { objects, common_prefixes, .. } = page?;
+            let mut found: Vec<Key> = objects.into_iter().map(|object| object.location).collect();
+            found.retain(|key| marks_count || key != dir);
+            let mut inner = common_prefixes.iter().filter(|inner| *inner != dir);
+            while let (true, Some(inner)) = (found.is_empty(), inner.next()) {
+                found = self.some_objects(inner, marks_count)?;
             }
+            if !found.is_empty() {
+                return Ok(found);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// As `remove`, and makes sure that nothing is left to be taken for a part of the next result.
+    fn remove_result(&self, dir: &Path) -> io::Result<()> {
+        self.remove(dir)?;
+        let mut deleted = Vec::new();
+        loop {
+            match self.some_objects(&key(dir)?, false)? {
+                left if left.is_empty() => return Ok(()),
+                left if left == deleted => {
+                    return Err(io::Error::other(format!("{} stays when it is deleted", left[0])));
+                }
+                left => deleted = left,
+            }
+            self.delete(deleted.clone())?;
         }
     }
 
     fn head(&self, key: &Key) -> io::Result<Option<Status>> {
-        if key.as_ref().is_empty() {
+        if key.is_root() {
             return Ok(None);
         }
         Ok(if_found(self.call(self.bucket.client.head(key)))?.as_ref().map(status_of))
@@ -103,8 +135,7 @@ impl Store for S3 {
         if let Some(file) = self.head(&key)? {
             return Ok(file);
         }
-        let page = self.page(&key, PaginatedListOptions { max_keys: Some(1), ..Default::default() })?;
-        if key.as_ref().is_empty() || !page.result.objects.is_empty() || page.page_token.is_some() {
+        if !self.some_objects(&key, true)?.is_empty() || key.is_root() {
             return Ok(DIRECTORY);
         }
         Err(io::Error::new(ErrorKind::NotFound, "it does not exist"))
@@ -112,7 +143,8 @@ impl Store for S3 {
 
     fn list(&self, dir: &Path, each: &mut dyn FnMut(Entry<'_>)) -> io::Result<()> {
         let dir = key(dir)?;
-        self.for_each_page(&dir, Some("/"), |page| {
+        self.pages(&dir, one_level()).try_for_each(|page| {
+            let page = page?;
             let files = page
                 .objects
                 .iter()
@@ -154,7 +186,8 @@ impl Store for S3 {
                 self.delete([file])?;
             }
         }
-        self.for_each_page(&top, None, |page| self.delete(page.objects.into_iter().map(|file| file.location)))
+        self.pages(&top, PaginatedListOptions::default())
+            .try_for_each(|page| self.delete(page?.objects.into_iter().map(|file| file.location)))
     }
 
     fn upload(&self, result: &Files, name: &Path) -> io::Result<()> {

@@ -106,6 +106,20 @@ impl Bucket {
             ));
         }
 
+        let wants_encryption = |key: &&String| {
+            key.starts_with("fs.s3a.")
+                && key.ends_with("algorithm")
+                && key.contains("encryption")
+                && options.get(key).is_some()
+                && (!key.starts_with("fs.s3a.bucket.") || key.starts_with(&format!("fs.s3a.bucket.{name}.")))
+        };
+        if let Some(key) = options.properties.keys().find(wants_encryption) {
+            return Err(io::Error::other(format!(
+                "{key} is not honoured; unset it, and set AWS_SERVER_SIDE_ENCRYPTION"
+            )));
+        }
+        let is_plain = endpoint.as_ref().is_some_and(|endpoint| endpoint.starts_with("http:"));
+
         let mut retry = RetryConfig::default();
         if let Some(limit) = options.get("fs.s3a.retry.limit") {
             retry.max_retries =
@@ -114,7 +128,9 @@ impl Bucket {
         // The usual 30 seconds are too few for parts that share a slow line.
         let mut http_options = ClientOptions::new()
             .with_timeout(Duration::from_secs(120))
-            .with_allow_http(endpoint.as_ref().is_some_and(|endpoint| endpoint.starts_with("http:")));
+            .with_allow_http(is_plain)
+            // Nothing then needs them, and a small container may have none.
+            .with_no_system_certificates(is_plain && !secrets.is_empty());
         let mut builder = AmazonS3Builder::new().with_retry(retry.clone());
         for (setting, value) in
             settings.into_iter().chain(endpoint.clone().map(|url| (Setting::Endpoint, url)))

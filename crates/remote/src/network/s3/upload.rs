@@ -181,11 +181,11 @@ pub fn publish(store: &S3, result: &Files, how: Rename) -> io::Result<()> {
         }
         Rename::NoReplace => {}
         // All of the old result goes first, so that a reader never finds files of both.
-        Rename::Replace | Rename::Exchange => store.remove(&result.destination)?,
+        Rename::Replace | Rename::Exchange => store.remove_result(&result.destination)?,
     }
     for_each_leaf(|name| result.local(name), all, |name| if name == mark { Ok(()) } else { complete(name) })
         .and_then(|()| if result.local(mark).exists() { complete(mark) } else { Ok(()) })
-        .inspect_err(|_| _ = store.remove(&result.destination))
+        .inspect_err(|_| _ = store.remove_result(&result.destination))
 }
 
 #[cfg(test)]
