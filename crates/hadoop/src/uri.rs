@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use spillfold_engine::Config;
+use spillfold_engine::{Config, Job};
 use spillfold_error::{Error, Result};
 use spillfold_remote::{DEFAULT_FS, check_default};
 use spillfold_storage::{Uri, file_uri};
@@ -54,15 +54,23 @@ pub(crate) fn cached(config: &Config, key: &str) -> Result<Vec<Cached>> {
     config.get_or(key, Vec::new())?.iter().map(entry).collect()
 }
 
-/// The file that `-files` gives this `name`, if any, as the job's storage knows it.
+/// The file that `-files` gives this `name`, if any.
 pub(crate) fn shipped_as(config: &Config, name: &str) -> Result<Option<PathBuf>> {
-    let found = cached(config, CACHE_FILES)?.into_iter().find(|entry| entry.name == name);
-    let needs_scheme = has_remote_default(config)?;
-    Ok(found.map(
-        |Cached { path, .. }| {
-            if needs_scheme && Uri::parse(&path).is_none() { file_uri(&path) } else { path }
-        },
-    ))
+    Ok(cached(config, CACHE_FILES)?.into_iter().find(|entry| entry.name == name).map(|entry| entry.path))
+}
+
+/// A path that is local unless it has a scheme, as the storage of a job with `config` must be told it.
+pub(crate) fn for_storage(config: &Config, path: &Path) -> Result<PathBuf> {
+    Ok(if Uri::parse(path).is_none() && has_remote_default(config)? { file_uri(path) } else { path.into() })
+}
+
+/// The reverse: a path of `job`, with a scheme unless it is local.
+pub(crate) fn qualified(job: &Job<'_>, path: impl AsRef<Path>) -> Result<PathBuf> {
+    let path = path.as_ref();
+    if Uri::parse(path).is_some() || !has_remote_default(job.config())? {
+        return Ok(path.into());
+    }
+    job.storage().resolve(path).map_err(Error::io("reach", path))
 }
 
 fn percent_decoded(text: &str) -> String {

@@ -78,7 +78,7 @@ impl Checkpoint {
 
         let program = match job.config.get(key::CHECKPOINT_PROGRAM)? {
             Some(name) => name,
-            None => identity::digest_of("/proc/self/exe".as_ref())
+            None => identity::digest_of(&spillfold_storage::Local, "/proc/self/exe".as_ref())
                 .map(|Digest { len, crc }| format!("{len}-{crc:08x}"))?,
         };
         let mut facts = identity::of_job(job, output)?;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use spillfold_error::{Error, Result};
 use spillfold_output::Append;
-use spillfold_storage::{Kind, Local, Storage};
+use spillfold_storage::{Kind, Local, Storage, Uri};
 
 use super::journal::Digest;
 use super::plan::{Feed, files};
@@ -42,20 +42,21 @@ impl Fact {
     }
 }
 
-/// The digest of a local file, or of all the files below a directory.
-pub(super) fn digest_of(path: &Path) -> Result<Digest> {
-    let status = Local.status(path).map_err(Error::io("read", path))?;
+/// The digest of a file, or of all the files below a directory.
+pub(super) fn digest_of(storage: &dyn Storage, path: &Path) -> Result<Digest> {
+    let status = storage.status(path).map_err(Error::io("read", path))?;
     if status.kind != Kind::Directory {
-        return Local
+        return storage
             .open(path)
             .and_then(|file| Digest::read(&*file, 0..status.len))
             .map_err(Error::io("read", path));
     }
     let mut names = Vec::new();
-    Local.list(path, &mut |name| names.push(name.to_owned())).map_err(Error::io("list", path))?;
+    storage.list(path, &mut |name| names.push(name.to_owned())).map_err(Error::io("list", path))?;
     names.sort();
-    let each =
-        names.iter().map(|name| digest_of(&path.join(name)).map(|digest| (name, digest.len, digest.crc)));
+    let each = names
+        .iter()
+        .map(|name| digest_of(storage, &path.join(name)).map(|digest| (name, digest.len, digest.crc)));
     let texts = each.map(|file| file.map(|(name, len, crc)| format!("{} {len} {crc}\n", name.display())));
     Ok(Digest::of(texts.collect::<Result<String>>()?.as_bytes()))
 }
@@ -77,7 +78,8 @@ pub(super) fn of_job(job: &Job<'_>, output: &dyn Append) -> Result<Vec<Fact>> {
     // An interpreter need not be the same build on every machine.
     let is_shared = job.settings()?.on_spark;
     for path in job.lineage.side_files.iter().filter(|path| path.is_relative() || !is_shared) {
-        facts.push(Fact::new(format!("the file {}", path.display()), digest_of(path)?));
+        let storage = if Uri::parse(path).is_some() { &**job.storage() } else { &Local };
+        facts.push(Fact::new(format!("the file {}", path.display()), digest_of(storage, path)?));
     }
     Ok(facts)
 }

@@ -1,13 +1,13 @@
 //! Putting a Streaming job together on the engine.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use spillfold_engine::{Config, Context, Counters, Input, Job, MapInput, PartNames, Settings, Summary, key};
 use spillfold_error::{Error, Result};
 use spillfold_memory::Bytes;
 use spillfold_split::{Cutting, InputFormat, Listing, Source, extents};
-use spillfold_storage::{SUCCESS, Uri, open_file_limit};
+use spillfold_storage::{SUCCESS, open_file_limit};
 
 use super::arguments::{Arguments, paths};
 use super::environment::{Environment, uri};
@@ -20,7 +20,7 @@ use super::shuffle::{Order, PARTITIONER, Partitioner};
 use super::workspace::Workspace;
 use super::{Event, Failure, Listener, aggregate};
 use crate::options::{COMPARATOR, refuse_unhonoured};
-use crate::uri::{CACHE_ARCHIVES, CACHE_FILES, cached, has_remote_default};
+use crate::uri::{CACHE_ARCHIVES, CACHE_FILES, cached, qualified};
 use crate::{FixedLengthInput, KeyValueInput, SequenceFileInput, TextInput};
 
 const INPUTS: &str = "mapreduce.input.fileinputformat.inputdir";
@@ -164,15 +164,6 @@ impl Launch<'_> {
         }
         Ok(summary)
     }
-}
-
-/// `path` with the scheme that commands are to see, unless it is plain and local.
-fn qualified(job: &Job<'_>, path: impl AsRef<Path>) -> Result<PathBuf> {
-    let path = path.as_ref();
-    if Uri::parse(path).is_some() || !has_remote_default(job.config())? {
-        return Ok(path.into());
-    }
-    job.storage().resolve(path).map_err(Error::io("reach", path))
 }
 
 /// The size of a combiner's buffer, and all that a task holds beside the engine's own buffers.

@@ -13,7 +13,7 @@ use super::plan::{Plan, choose};
 use crate::SequenceFileInput;
 use crate::options::COMPARATOR;
 use crate::sample::visit;
-use crate::uri::shipped_as;
+use crate::uri::{for_storage, shipped_as};
 
 pub(super) const PARTITIONER: &str = "mapred.partitioner.class";
 const CUTS_FILE: &str = "mapreduce.totalorderpartitioner.path";
@@ -95,7 +95,8 @@ impl Partitioner {
             return Ok(Self::Cuts(Vec::new()));
         }
         let name = config.text(CUTS_FILE, "_partition.lst")?;
-        let listing = job.list(&[shipped_as(config, &name)?.unwrap_or(PathBuf::from(&name)).into()])?;
+        let shipped = shipped_as(config, &name)?.map(|path| for_storage(config, &path)).transpose()?;
+        let listing = job.list(&[shipped.unwrap_or(PathBuf::from(&name)).into()])?;
         // The memory for blocks is needed only now, so it is not set aside in the job itself.
         let (format, mut cuts) = (SequenceFileInput::new(&mut job.sibling())?, Vec::new());
         for file in listing.files() {

@@ -85,8 +85,10 @@ pub(in crate::schedule) fn run(
 
     let (master, map_tasks) = (job.config.get::<String>(key::SPARK_MASTER)?, maps.len());
     let property = |key: &str| Ok((key.into(), job.config.text(key, "")?));
-    let is_below =
-        |path: &&Path| path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    let is_below = |path: &&Path| {
+        spillfold_storage::Uri::parse(path).is_none()
+            && path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+    };
     let application = Application {
         master: master.as_deref(),
         properties: job
