@@ -19,6 +19,7 @@ import org.apache.hadoop.hdfs.MiniDFSNNTopology;
  *
  * <pre>
  * GET, PUT /files/PATH   reads a file, or lists a directory with all below it | writes a file
+ * POST /files/PATH       makes a file an hour old
  * POST /lose             stops the active NameNode, and makes the other one active if it runs
  * POST /restore          starts whichever is stopped, and sees that one is active
  * </pre>
@@ -106,6 +107,8 @@ public class Cluster {
       } else if (path == null || reads && !files.exists(path)) {
         exchange.sendResponseHeaders(404, -1);
         return;
+      } else if (exchange.getRequestMethod().equals("POST")) {
+        files.setTimes(path, System.currentTimeMillis() - 3_600_000, -1);
       } else if (!reads) {
         try (var out = files.create(path)) {
           exchange.getRequestBody().transferTo(out);
