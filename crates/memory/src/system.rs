@@ -24,6 +24,11 @@ pub fn resident() -> usize {
     kibibytes("/proc/self/status", "VmRSS:").unwrap_or(UNKNOWN_RESIDENT)
 }
 
+/// The part of that which is code, or other mapped files.
+pub fn resident_code() -> usize {
+    kibibytes("/proc/self/status", "RssFile:").unwrap_or(0)
+}
+
 /// The most that this process has had resident.
 pub fn peak_resident() -> usize {
     kibibytes("/proc/self/status", "VmHWM:").unwrap_or(0)

@@ -14,9 +14,9 @@ use crate::{Job, Settings};
 
 /// The code and stack that a process has yet to touch when a job starts.
 const PROCESS_GROWTH: usize = 1 << 20;
-/// Up to this budget the program's code is given back first, and this much more of it may return.
+/// Up to this budget the program's code is given back first, and this much of it is expected to return.
 const TIGHT: usize = 64 << 20;
-const RELEASED_CODE: usize = 4 << 20;
+const JOB_CODE: usize = 9 << 19;
 /// A thread's stack as far as it is touched, and its share of the allocator.
 const THREAD: usize = 96 << 10;
 
@@ -46,11 +46,12 @@ pub fn budget(
     trim_if_owned(job.owns_process);
     // Measured, since it includes whatever the allocator has kept from earlier jobs.
     let so_far = if job.owns_process {
-        let is_tight = settings.memory <= TIGHT;
-        if is_tight {
+        let mut to_return = 0;
+        if settings.memory <= TIGHT {
             spillfold_memory::release_code();
+            to_return = JOB_CODE.saturating_sub(system::resident_code());
         }
-        system::resident() + PROCESS_GROWTH + if is_tight { RELEASED_CODE } else { 0 }
+        system::resident() + PROCESS_GROWTH + to_return
     } else {
         listings.iter().map(|listing| listing.memory()).sum()
     };
