@@ -206,6 +206,18 @@ fn rows_keep_their_types_and_values_in_any_encoding_and_settings() {
     }
 }
 
+/// One row at a time, nothing is added up before the engine's fold.
+#[test]
+fn few_keys_are_added_up_as_many_are() {
+    let mut rng = Rng::with_seed(5);
+    for key in ["b", "b,i", "d:desc", "raw,b"].repeat(3) {
+        let disk = Disk::with([("in/a.parquet", save(EVERY_TYPE, &random_rows(300, &mut rng), &mut rng))]);
+        let all = group(key, "count(), count(s), sum(n), mean(i), min(n), max(at), max(day)");
+        let singly = output(job(&disk, &["spillfold.split.size=70"]).input("in"), Some(Format::Csv), &all);
+        assert_eq!(text(&disk, Format::Csv, &all), String::from_utf8(singly.unwrap()).unwrap());
+    }
+}
+
 #[test]
 fn the_same_bytes_come_out_at_any_memory_and_threads() {
     let line = |n: usize| {

@@ -57,13 +57,34 @@ impl<'a> Grid<'a> {
                         }
                     }
                     None if grid.count == 1 => grid.first,
-                    None if grid.first.shape == Shape::Tagged => {
-                        Row { starts, at: grid.first.at + index, ..grid.first }
-                    }
+                    None if grid.first.shape == Shape::Tagged => grid.tagged_row(index),
                     None => borrowed(grid.first.source, starts, grid.first.shape),
                 }
             },
         )
+    }
+
+    /// As [`column`](Self::column), for the first `cells` of each row of a Parquet file, with their tags.
+    #[inline(always)]
+    pub(crate) fn first_cells(
+        &self,
+        cells: usize,
+    ) -> (&'a [u8], impl Iterator<Item = Range<usize>> + use<'a>) {
+        let Self { starts, stride, .. } = *self;
+        let place = move |index: usize| {
+            starts[index * stride] as usize - 1..starts[index * stride + cells] as usize - 1
+        };
+        (self.first.data, (0..self.count).map(place))
+    }
+
+    /// One row of a Parquet file.
+    #[inline(always)]
+    pub(crate) fn tagged_row(&self, index: usize) -> Row<'a> {
+        Row {
+            starts: &self.starts[index * self.stride..][..self.first.starts.len()],
+            at: self.first.at + index,
+            ..self.first
+        }
     }
 
     /// The type of a column, if its cells are plain values.

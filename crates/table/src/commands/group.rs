@@ -12,6 +12,7 @@
 //! So the sort does the work, and a group may be any size. Without such aggregates, the key is the group alone.
 
 mod emit;
+mod few;
 mod parse;
 mod partial;
 mod plan;

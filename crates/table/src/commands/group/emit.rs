@@ -7,6 +7,7 @@ use spillfold_engine::Mapper;
 use spillfold_error::{BadRecord, TaskResult};
 use spillfold_memory::{Bytes, simd};
 
+use super::few::Few;
 use super::partial::{ITEM, LONG_NUMBER, Measure, NO_NUMBER, OCCURRENCES, PARTIAL};
 use super::plan::{Plan, Stream};
 use crate::commands::rows::{Out, position_of};
@@ -23,6 +24,9 @@ pub(super) struct Partials<'p> {
     cells: Column,
     keys: Vec<Range<usize>>,
     encoded_keys: Bytes,
+    /// How many cells hold the key, if a grid with few keys can be added up here.
+    key_cells: Option<usize>,
+    few: Few,
     /// The columns of the current grid that have numbers too long for a partial result.
     long: Vec<usize>,
 }
@@ -36,6 +40,13 @@ impl<'p> Partials<'p> {
             .collect();
         numeric.sort_unstable();
         numeric.dedup();
+        let can_add_up = !plan.cell_types.is_empty()
+            && plan.streams.is_empty()
+            && plan.slots.picks.iter().all(|pick| pick.of_key)
+            && numeric
+                .iter()
+                .all(|column| fits_field(plan.cell_types[*column]) && !plan.cell_types[*column].is_bytes())
+            && plan.slots.fixed.iter().all(|slot| slot.measure != Measure::SumOfSquares);
         Self {
             plan,
             numeric,
@@ -43,6 +54,9 @@ impl<'p> Partials<'p> {
             cells: Column::default(),
             keys: Vec::new(),
             encoded_keys: Bytes::new(),
+            key_cells: can_add_up
+                .then(|| plan.key.parts.iter().map(|part| part.column + 1).max().unwrap_or(0)),
+            few: Few::default(),
             long: Vec::new(),
         }
     }
@@ -85,6 +99,31 @@ impl<'p> Partials<'p> {
             }
         }
         Ok(())
+    }
+
+    /// Emits one partial result for each key of a grid whose keys have been numbered.
+    fn emit_totals(&self, grid: &Grid<'_>, out: &mut Out<'_>) -> Result<(), BadRecord> {
+        let (few, size) = (&self.few, self.plan.slots.fixed_end);
+        let mut partials = vec![PARTIAL; few.firsts.len() * size];
+        for &slot in &self.plan.slots.fixed {
+            match slot.measure {
+                Measure::Rows => few.total(slot, 0, std::iter::repeat((0, true)), &mut partials),
+                Measure::Texts => {
+                    let rows = grid.rows().map(|row| (0, self.text(&row, slot.column).is_some()));
+                    few.total(slot, 0, rows, &mut partials)
+                }
+                _ => {
+                    let (kind, (data, places)) =
+                        (self.plan.cell_types[slot.column], grid.column(slot.column));
+                    let number = |place: Range<usize>| {
+                        if place.is_empty() { (0, false) } else { (kind.integer(&data[place]) as i64, true) }
+                    };
+                    few.total(slot, kind.scale(), places.map(number), &mut partials)
+                }
+            }
+        }
+        let mut keys = few.firsts.iter().zip(partials.chunks_exact(size));
+        keys.try_for_each(|(first, partial)| self.emit_partial(&grid.tagged_row(*first), partial, out))
     }
 
     /// Emits a record for a row's group, under `stream` if there are any, and then `key`.
@@ -261,6 +300,9 @@ impl Mapper<Grids> for Partials<'_> {
             && grid.rows().any(|row| row.width() > self.plan.key_width)
         {
             return Err(BadRecord("the row has more cells than the header, which leaves no column for its count; name the columns with -k".into()).into());
+        }
+        if self.key_cells.is_some_and(|cells| grid.count() > 1 && self.few.number_keys(&grid, cells)) {
+            return Ok(self.emit_totals(&grid, out)?);
         }
         self.measure(&grid)?;
         let (plan, partials) = (self.plan, self.fixed.chunks_exact(self.plan.slots.fixed_end));

@@ -63,6 +63,20 @@ impl Measure {
         }
     }
 
+    /// Sets this field, at the start of `field`, for `count` values with this sum or extreme.
+    pub fn set(self, field: &mut [u8], count: u64, number: i128, scale: u8) {
+        match self {
+            Self::Rows | Self::Texts | Self::Numbers => {
+                field[..COUNT_SIZE].copy_from_slice(&count.to_le_bytes())
+            }
+            Self::Least | Self::Greatest => self.start(0, [(field, (number as i64, scale))].into_iter()),
+            Self::Sum | Self::SumOfSquares => {
+                field[..16].copy_from_slice(&number.to_le_bytes());
+                field[16] = scale;
+            }
+        }
+    }
+
     /// Sets this field, at `at`, in the partial result of each of some rows, from its mantissa and scale.
     /// With [`NO_NUMBER`], a mantissa of 1 says that there is one, too long to be had here.
     pub fn start<'a>(self, at: usize, rows: impl Iterator<Item = (&'a mut [u8], (i64, u8))>) {
