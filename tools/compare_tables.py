@@ -145,6 +145,9 @@ def digest(path: Path, columns: str) -> object:
         f"coalesce(printf('%.9g', try_cast({text} as double)), epoch(try_cast({text} as timestamptz))::varchar, {text})"
         for text in texts
     ]
+    if ".parquet" in path.name and not any(str(kind).startswith(("DOUBLE", "DECIMAL(38")) for kind in rows.types):
+        # Nothing here is respelled or rounded.
+        cells = [f'"{name}"' for name in sorted(rows.columns)]
     return rows.aggregate(f"count(*), sum(hash({', '.join(cells)}))").fetchall()
 
 
