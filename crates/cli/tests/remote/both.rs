@@ -135,12 +135,13 @@ fn a_job_that_has_lost_its_claim_publishes_nothing() {
     Site::on_both(|site| {
         let job = Job::new(site.config()).input(site.path("river.txt")).output(format!("{}/out", site.uri));
         let other = Job::new(site.config()).storage().clone();
-        let take_over = || other.remove(&Path::new(&site.uri).join(".out.spillfold")).unwrap();
-        let error = job.before_commit(|| Ok(take_over())).map_identity().run().unwrap_err();
+        let stage = Path::new(&site.uri).join(".out.spillfold");
+        let take_over = || other.remove(&stage).map_err(Error::io("remove", &stage));
+        let error = job.before_commit(take_over).map_identity().run().unwrap_err();
         assert!(error.to_string().contains("lost its claim"), "{error}");
         assert_eq!(site.files("out"), [""; 0]);
         // What it had staged is now the other job's to clear.
-        take_over();
+        take_over().unwrap();
     });
 }
 
