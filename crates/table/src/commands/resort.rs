@@ -3,7 +3,7 @@
 use spillfold_engine::{Context, Input, Job, Mapper, Reducer, Summary, Values};
 use spillfold_error::{Result, TaskResult};
 use spillfold_output::Destination;
-use spillfold_record::block::{Draft, Span};
+use spillfold_record::block::{Draft, whole_spans};
 use spillfold_run::Spool;
 use spillfold_split::{Chunk, Head, InputFormat, Sink, Source};
 
@@ -122,10 +122,6 @@ impl Reducer<Vec<u8>, Vec<u8>> for Limited {
 /// Keys and values as the engine lays them out in a block.
 pub(super) struct Records {
     largest: usize,
-}
-
-fn whole_spans(bytes: &[u8]) -> impl Iterator<Item = Span> {
-    std::iter::successors(Span::whole_at(bytes, 0), |span| Span::whole_at(bytes, span.end))
 }
 
 impl InputFormat for Records {
