@@ -137,6 +137,27 @@ fn a_job_that_could_only_wait_for_ever_is_refused() {
 }
 
 #[test]
+fn a_sorter_that_has_moved_holds_up_only_its_new_thread() {
+    let budget = SharedBudget::new("16M", 1).unwrap();
+    let mut sorter = Job::default().within(&budget).sorter().unwrap();
+    let beside = std::thread::spawn(move || {
+        (0..COUNT).try_for_each(|number| sorter.push(number, ()))?;
+        total(ones(Job::default().within(&budget)).results()?)
+    });
+    assert!(matches!(beside.join().unwrap(), Err(Error::Usage(_))));
+}
+
+#[test]
+fn a_step_before_the_commit_can_use_its_jobs_share() {
+    let (budget, mut inner) = (SharedBudget::new("16M", 1).unwrap(), 0);
+    let job = Job::default().within(&budget);
+    let sibling = job.sibling();
+    let job = job.before_commit(|| total(ones(sibling).results()?).map(|sum| inner = sum));
+    let outer = total(ones(job).results().unwrap()).unwrap();
+    assert_eq!([outer, inner], [COUNT; 2]);
+}
+
+#[test]
 fn a_job_that_waits_for_memory_can_be_cancelled() {
     let (budget, cancel) = (SharedBudget::new("16M", 1).unwrap(), Cancel::new());
     let _holder = Job::default().within(&budget).sorter::<u8, ()>().unwrap();

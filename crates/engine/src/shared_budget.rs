@@ -142,6 +142,13 @@ impl Share {
 
 pub(crate) struct Working(Share, ThreadId);
 
+impl Working {
+    /// The same for this thread, where the work may have moved.
+    pub fn here(&self) -> Self {
+        self.0.work()
+    }
+}
+
 impl Drop for Working {
     fn drop(&mut self) {
         let working = &mut lock(&self.0.budget.0.entries).working;

@@ -28,7 +28,8 @@ pub struct Sorter<K, V = ()> {
     block_size: usize,
     record_limit: usize,
     sorted: Records<K, V>,
-    _working: Option<Working>,
+    /// The thread that pushes, which a shared budget must not keep waiting for this sorter's memory.
+    working: Option<Working>,
 }
 
 impl Job<'static> {
@@ -66,7 +67,7 @@ impl Job<'static> {
             block_size: settings.io_size(),
             record_limit: settings.record_limit(),
             sorted: Records::new(outlet, maker),
-            _working: working,
+            working,
         })
     }
 }
@@ -107,6 +108,7 @@ impl<K: Key, V: Value> Sorter<K, V> {
     }
 
     fn send(&mut self) -> Result<()> {
+        self.working = self.working.as_ref().map(Working::here);
         let block = std::mem::take(&mut self.block);
         let inlet =
             self.inlet.as_mut().ok_or_else(|| Error::Usage("the sorter has already failed".into()))?;
