@@ -160,6 +160,15 @@ pub enum Command {
     },
     /// Runs a Hadoop Streaming job, with the flags of `mapred streaming`
     Streaming,
+    /// Writes a script that completes commands and options in a shell
+    #[command(after_help = "Example:\n  source <(spillfold completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Writes the manual page
+    #[command(after_help = "Example:\n  spillfold man | man -l -")]
+    Man,
 }
 
 impl Command {
@@ -173,7 +182,7 @@ impl Command {
             | Self::Top { inputs, .. }
             | Self::Split { inputs, .. } => inputs.paths.iter().collect(),
             Self::Join { left_input, right_input, .. } => vec![left_input, right_input],
-            Self::Streaming => Vec::new(),
+            Self::Streaming | Self::Completions { .. } | Self::Man => Vec::new(),
         }
     }
 }
@@ -222,6 +231,9 @@ pub struct Output {
     /// Saves the job's counters as JSON
     #[arg(long, value_name = "FILE", global = true)]
     pub stats: Option<PathBuf>,
+    /// Saves a page that shows where the time and memory went, the heaviest keys, and advice
+    #[arg(long, value_name = "FILE", global = true)]
+    pub report: Option<PathBuf>,
     /// Shows no progress or summary
     #[arg(short, long, global = true)]
     pub quiet: bool,

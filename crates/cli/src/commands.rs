@@ -12,16 +12,24 @@ use spillfold::table::{Format, ReadOptions};
 use spillfold::{Cancel, Config, Destination, Error, Job, Result, Source, Summary, key};
 
 use crate::arguments::{self, Arguments, Command, Inputs, Output, Reading, Resources};
+use crate::manual;
 use crate::progress::Bar;
-use crate::summary;
+use crate::summary::{self, Accounts};
 
 pub fn run(
     Arguments { command, output, reading, resources }: Arguments,
     purpose: &str,
     cancel: &Cancel,
 ) -> Result<()> {
+    let printed = Error::io("write", "standard output".as_ref());
+    match command {
+        Command::Completions { shell } => return manual::completions(shell).map_err(printed),
+        Command::Man => return manual::page().map_err(printed),
+        _ => {}
+    }
     let path = output.path.as_deref().filter(|path| *path != Path::new("-"));
-    let stats = output.stats.as_ref().map(local_path).transpose()?;
+    let local = |path: &Option<PathBuf>| path.as_ref().map(local_path).transpose();
+    let accounts = Accounts { stats: local(&output.stats)?, report: local(&output.report)? };
     let destination = match (&command, path) {
         (Command::Split { .. }, Some(dir)) => Destination::Directory(dir.into()),
         (Command::Split { .. }, None) => return Err(Error::Usage("split needs a directory: -o DIR".into())),
@@ -41,6 +49,7 @@ pub fn run(
     let job = Job::new(config(resources, &output)?).owning_process().cancel_with(cancel).output(destination);
     let job = job.described_as(format!("{purpose} {}", options.to.map_or("", Format::extension)));
     refuse_clashes(&**job.storage(), &command, &output)?;
+    let (job, save) = accounts.open(job, title(purpose, &command))?;
     let result = run_command(command, bar.follow(job), &options)?;
     let is_watched = bar.is_shown();
     drop(bar);
@@ -48,17 +57,28 @@ pub fn run(
         summary::print(&result);
     }
     output.rejects.iter().filter(|_| !output.quiet).for_each(|path| summary::print_rejects(&result, path));
-    stats.map_or(Ok(()), |path| summary::write_stats(&result, &path))
+    save(&result)
 }
 
-/// The counters and the rejects must not take the place of an input, the result or each other.
+/// The command and the names of its first inputs.
+fn title(purpose: &str, command: &Command) -> String {
+    let inputs = command.inputs();
+    let names =
+        inputs.iter().take(3).map(|path| format!(" {}", path.file_name().unwrap_or_default().display()));
+    let more = if inputs.len() > 3 { " ..." } else { "" };
+    format!("spillfold {}{}{more}", purpose.split(' ').next().unwrap_or_default(), names.collect::<String>())
+}
+
+/// The counters, the report and the rejects must not take the place of an input, the result or each other.
 fn refuse_clashes(storage: &dyn Storage, command: &Command, output: &Output) -> Result<()> {
     let resolve = |path: &PathBuf| {
         storage.resolve(path).ok().filter(|path| !path.exists() || path.is_file() || path.is_dir())
     };
     let mut taken: Vec<PathBuf> =
         command.inputs().into_iter().chain(&output.path).filter_map(resolve).collect();
-    for (option, path) in [("--rejects", &output.rejects), ("--stats", &output.stats)] {
+    for (option, path) in
+        [("--rejects", &output.rejects), ("--stats", &output.stats), ("--report", &output.report)]
+    {
         let Some(path) = path.as_ref().and_then(resolve) else { continue };
         if let Some(other) =
             taken.iter().find(|other| path == **other || path.exists() && path.starts_with(other))
@@ -209,6 +229,7 @@ fn run_command(command: Command, job: Job<'_>, options: &Options) -> Result<Summ
                 options,
             )
         }
+        Command::Completions { .. } | Command::Man => unreachable!("they are no jobs"),
         Command::Streaming => Err(Error::Usage("`streaming` must be the first argument".into())),
     }
 }

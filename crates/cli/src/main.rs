@@ -2,7 +2,9 @@
 
 mod arguments;
 mod commands;
+mod manual;
 mod progress;
+mod report;
 mod signals;
 mod streaming;
 mod summary;

@@ -2,14 +2,13 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::PathBuf;
 
 use spillfold::hadoop::streaming::{Event, Failure, Orphans, Streaming};
 use spillfold::hadoop::{GenericOptions, counters_report, local_path};
 use spillfold::{Cancel, Error, Job, key};
 
 use crate::progress::Bar;
-use crate::summary::write_stats;
+use crate::summary::Accounts;
 
 const HELP: &str = "Runs a Hadoop Streaming job on this machine
 
@@ -47,6 +46,7 @@ Resources and reports:
       --engine spark     Runs the tasks through spark-submit, on the cluster of --master URL
       --overwrite        Replaces an earlier result
       --stats FILE       Writes the counters as JSON
+      --report FILE      Writes a page that shows where the time and memory went
   -q, --quiet            Shows no progress, status or counters
 
 Exit status: 0 success, 1 wrong usage or a failed job, 2 a file is missing, 3 invalid configuration,
@@ -56,7 +56,7 @@ Exit status: 0 success, 1 wrong usage or a failed job, 2 a file is missing, 3 in
 #[derive(Default)]
 struct Flags {
     for_job: Vec<String>,
-    stats: Option<PathBuf>,
+    accounts: Accounts,
     is_quiet: bool,
     wants_help: bool,
 }
@@ -82,7 +82,8 @@ impl Flags {
                 "--engine" => flags.define(key::ENGINE, &value()?),
                 "--master" => flags.define(key::SPARK_MASTER, &value()?),
                 "--overwrite" => flags.define(key::OVERWRITE, "true"),
-                "--stats" => flags.stats = Some(local_path(value()?)?),
+                "--stats" => flags.accounts.stats = Some(local_path(value()?)?),
+                "--report" => flags.accounts.report = Some(local_path(value()?)?),
                 "-q" | "--quiet" => flags.is_quiet = true,
                 "-h" | "-help" | "--help" | "-info" => flags.wants_help = true,
                 _ => flags.for_job.push(argument),
@@ -108,7 +109,7 @@ pub fn run(arguments: Vec<OsString>, cancel: &Cancel) -> u8 {
 
 fn try_run(arguments: Vec<OsString>, cancel: &Cancel) -> Result<(), Failure> {
     let failed = |error| Failure { error, status: 1 };
-    let Flags { for_job, stats, is_quiet, wants_help } = Flags::parse(arguments).map_err(failed)?;
+    let Flags { for_job, accounts, is_quiet, wants_help } = Flags::parse(arguments).map_err(failed)?;
     if wants_help {
         let _ = writeln!(io::stdout(), "{HELP}");
         return Ok(());
@@ -119,6 +120,8 @@ fn try_run(arguments: Vec<OsString>, cancel: &Cancel) -> Result<(), Failure> {
     let wipe: &[u8] = if bar.is_shown() { b"\r\x1b[K" } else { b"" };
     let show = |text: &[u8]| _ = io::stderr().write_all(&[wipe, text].concat());
     let job = bar.follow(Job::new(config).owning_process().cancel_with(cancel));
+    let (job, save) =
+        accounts.open(job, "spillfold streaming".into()).map_err(|error| Failure { error, status: 3 })?;
     let summary = streaming.run(job, &|event| match event {
         Event::Log(lines) => show(lines),
         Event::Status { attempt, text } if !is_quiet => show(format!("{attempt}: {text}\n").as_bytes()),
@@ -128,5 +131,5 @@ fn try_run(arguments: Vec<OsString>, cancel: &Cancel) -> Result<(), Failure> {
     if !is_quiet {
         let _ = io::stderr().write_all(counters_report(&summary).as_bytes());
     }
-    stats.map_or(Ok(()), |path| write_stats(&summary, &path)).map_err(failed)
+    save(&summary).map_err(failed)
 }

@@ -1,11 +1,38 @@
 //! What a finished job says about itself.
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use indicatif::HumanCount;
 use serde_json::{Map, Value};
-use spillfold::{Error, Result, Size, Summary};
+use spillfold::{Error, Job, Result, Size, Summary};
+
+use crate::report::Report;
+
+/// The files in which a job's figures are to be saved.
+#[derive(Default)]
+pub struct Accounts {
+    pub stats: Option<PathBuf>,
+    pub report: Option<PathBuf>,
+}
+
+impl Accounts {
+    /// Sets `job` up for them. Call the result when it has succeeded.
+    pub fn open<'a>(
+        self,
+        job: Job<'a>,
+        title: String,
+    ) -> Result<(Job<'a>, impl FnOnce(&Summary) -> Result<()>)> {
+        let (job, report) = match self.report {
+            Some(path) => Report::follow(job).map(|(job, report)| (job, Some((report, path))))?,
+            None => (job, None),
+        };
+        Ok((job, move |summary: &Summary| {
+            self.stats.map_or(Ok(()), |path| write_stats(summary, &path))?;
+            report.map_or(Ok(()), |(report, path)| report.write(&title, summary, &path))
+        }))
+    }
+}
 
 /// One line for the person at the terminal.
 pub fn print(summary: &Summary) {
@@ -38,7 +65,7 @@ pub fn print_rejects(summary: &Summary, path: &Path) {
 }
 
 /// The counters as JSON.
-pub fn write_stats(summary: &Summary, path: &Path) -> Result<()> {
+fn write_stats(summary: &Summary, path: &Path) -> Result<()> {
     let mut stats: Map<String, Value> =
         summary.built_in().into_iter().map(|(name, count)| (name.into(), count.into())).collect();
     let mut counters = Value::Object(Map::new());

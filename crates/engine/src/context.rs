@@ -37,6 +37,7 @@ pub struct SplitInfo {
 /// Writing does not fail on the spot: a fault ends the job as soon as the mapper or reducer returns.
 pub struct Context<'a> {
     pub(crate) job: &'a Shared<'a>,
+    pub(crate) worker: usize,
     /// What this worker's tasks have counted.
     pub(crate) summary: Summary,
     /// Where its work is written down, and what has been counted there already.
@@ -76,6 +77,7 @@ impl<'a> Context<'a> {
         Self {
             job,
             summary: Summary::default(),
+            worker,
             journal: job.journals.get(worker),
             sealed: Summary::default(),
             split: None,

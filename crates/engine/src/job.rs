@@ -73,6 +73,7 @@ pub struct Job<'a> {
     pub(crate) recode: Option<Box<dyn crate::Recode>>,
     pub(crate) names: Names,
     pub(crate) lineage: Lineage,
+    pub(crate) profile: Option<crate::Profile>,
     /// The style of the latest text output, which the next is likely to share.
     text_style: Option<Arc<dyn Any + Send + Sync>>,
 }
@@ -111,6 +112,7 @@ impl<'a> Job<'a> {
             recode: None,
             names: Names::default(),
             lineage: Lineage::default(),
+            profile: None,
             text_style: None,
         }
     }
@@ -130,6 +132,7 @@ impl<'a> Job<'a> {
             owns_process: self.owns_process,
             held_memory: self.held_memory,
             lineage: self.lineage.of_sibling(),
+            profile: self.profile.clone(),
             ..Job::new(self.config.clone())
         }
     }

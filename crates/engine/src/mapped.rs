@@ -45,9 +45,13 @@ pub(crate) struct Parts<'a> {
     pub default_partitioner: Partitioner<'a>,
     pub partitioner: Option<Partitioner<'a>>,
     pub grouping: Option<Grouping<'a>>,
+    pub show_key: ShowKey<'a>,
     /// What was wrong with the steps so far.
     pub mistake: Option<Error>,
 }
+
+/// The text of an encoded key, or of the part that is its group.
+pub(crate) type ShowKey<'a> = Box<dyn Fn(&[u8]) -> Vec<u8> + Send + Sync + 'a>;
 
 /// Compiles a way to write one record into a loop over a block.
 fn each_record<'a, K: Key, V: Value>(
@@ -60,6 +64,12 @@ fn each_record<'a, K: Key, V: Value>(
         }
         out.take_failure()
     })
+}
+
+fn text_of<K: Key>(key: Result<K::View<'_>>) -> Vec<u8> {
+    let mut text = Bytes::new();
+    key.iter().for_each(|key| _ = K::write_text(key, &mut text));
+    text.to_vec()
 }
 
 #[inline(always)]
@@ -83,6 +93,7 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
             }),
             partitioner: None,
             grouping: None,
+            show_key: Box::new(|key| text_of::<K>(K::decode(key, &mut Bytes::new()))),
         };
         Self { parts, types: PhantomData }
     }
@@ -223,6 +234,8 @@ impl<'a, G: Key, S: Key, V: Value> Mapped<'a, (G, S), V> {
     /// Secondary sort: the first member of the key alone makes the group and picks the partition,
     /// and the second orders the group's values. See [`Values::try_next_with_key`].
     pub fn group_by_first(mut self) -> Self {
+        self.parts.show_key =
+            Box::new(|group| text_of::<G>(G::decode_part(&mut KeyReader::new(group, &mut Bytes::new()))));
         self.parts.grouping = Some(Box::new(|key, scratch| {
             let mut reader = KeyReader::new(key, scratch);
             G::decode_part(&mut reader).map(|_| key.len() - reader.remaining())
@@ -237,6 +250,12 @@ impl<'a, G: Key, S: Key, V: Value> Mapped<'a, (G, S), V> {
 }
 
 impl<'a, V: Value> Mapped<'a, Vec<u8>, V> {
+    /// For keys that you encode yourself: `show` gives the text of a key, or of a group, for a [profile](crate::Profile).
+    pub fn show_keys(mut self, show: impl Fn(&[u8]) -> Vec<u8> + Send + Sync + 'a) -> Self {
+        self.parts.show_key = Box::new(show);
+        self
+    }
+
     /// Secondary sort for keys that you encode yourself: `len` says how many bytes of a key make its
     /// group. No group may be the start of another.
     pub fn group_by_prefix(mut self, len: impl Fn(&[u8]) -> usize + Clone + Send + Sync + 'a) -> Self {

@@ -45,6 +45,7 @@ use crate::combine::Combine;
 use crate::job::RejectHook;
 use crate::keys::Keys;
 use crate::mapped::Parts;
+use crate::profile::HeavyKeys;
 use crate::recode::Recoded;
 use crate::reducer::Reduce;
 use crate::taps::{Tapped, Taps};
@@ -72,6 +73,8 @@ pub(crate) struct Shared<'a> {
     pub forwards_rejects: bool,
     /// One for each worker, if another process may need their work.
     pub journals: &'a [Mutex<Journal>],
+    /// Where emitted keys are counted, for a profile.
+    pub heavy_keys: Option<&'a Mutex<HeavyKeys>>,
     pub notes: &'a [Arc<dyn Notes>],
     pub output: &'a dyn Append,
     pub taps: &'a Taps,
@@ -162,6 +165,7 @@ fn play(part: Part<'_>, parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary
         partitioner,
         grouping,
         mistake,
+        show_key,
         ..
     } = parts;
     mistake.map_or(Ok(()), Err)?;
@@ -199,12 +203,16 @@ fn play(part: Part<'_>, parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary
     // It is needed only after the map, but a refusal is better before.
     let reserve_recoder = |budget: &Budget| budget.reserve(recoded.memory(), "encoding the output");
     reserve_recoder(&budget)?;
-    let monitor = Monitor::new(&job, &settings);
+    let (spills, heavy_keys) = (job.spills(&settings), Mutex::default());
+    let monitor = Monitor::new(&job, &settings, &spills);
+    // The keys of a second pass are the engine's own.
+    let profile = job.profile.clone().filter(|_| !job.lineage.follows);
     let shared = Shared {
         config: &job.config,
         settings: &settings,
         storage: &*storage,
-        spills: job.spills(&settings),
+        spills,
+        heavy_keys: profile.as_ref().map(|_| &heavy_keys),
         budget,
         task_memory: job.task_memory,
         owns_process: job.owns_process,
@@ -255,12 +263,14 @@ fn play(part: Part<'_>, parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary
     let own_files: i64 = summary.counters.take_group(journal::OWN_FILES).into_values().sum();
     summary.counters.check()?;
     drop(shared);
+    profile.iter().for_each(|profile| profile.add_keys(&crate::lock(&heavy_keys), &show_key));
     recoded.finish()?;
     job.before_commit.drain(..).try_for_each(|step| step())?;
     monitor.begin(Phase::Commit, None);
     monitor.check(u64::MAX)?;
     output.staging().zip(built_elsewhere).map_or(Ok(()), |(staging, result)| staging.adopt_whole(&result))?;
-    summary.bytes_written = summary.bytes_written + output.commit()? - own_files as u64;
+    summary.bytes_written =
+        summary.bytes_written + monitor.time(0, false, || output.commit())? - own_files as u64;
     job.lineage.succeed(checkpoint, &summary);
     summary.elapsed = started.elapsed();
     Ok(summary)

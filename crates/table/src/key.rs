@@ -10,11 +10,14 @@
 //! part is inverted as a whole.
 
 use spillfold_cell::Type;
+use std::convert::Infallible;
+
 use spillfold_error::BadRecord;
 use spillfold_memory::Bytes;
 use spillfold_record::block::load;
 use spillfold_record::{encode_bytes_part, invert};
 
+use crate::decimal::Decimal;
 use crate::number::{Number, POWERS, Rare, SMALL_DIGITS};
 use crate::{ReadOptions, Row};
 
@@ -178,6 +181,33 @@ impl RowKey {
             each(index, Some(if part.numeric { bytes } else { &bytes[..bytes.len() - 1] }))?;
         }
         Ok(())
+    }
+
+    /// Each part of a key as text, unless it is a null. A number is in its shortest form.
+    pub fn texts(&self, encoded: &[u8]) -> Vec<Option<Bytes>> {
+        let mut texts = Vec::new();
+        let Ok(()) = self.decode::<Infallible>(encoded, &mut Bytes::new(), |index, value| {
+            let (part, mut text) = (self.parts.get(index).copied().unwrap_or_default(), Bytes::new());
+            match (value, part.typed) {
+                (Some(plain), Some(kind)) => kind.write_text(plain, &mut text),
+                (Some(number), None) if part.numeric => {
+                    _ = Decimal::of(decode_number(number)).inspect(|value| value.write_shortest(&mut text))
+                }
+                _ => text.extend(value.unwrap_or_default()),
+            }
+            texts.push(value.map(|_| text));
+            Ok(())
+        });
+        texts
+    }
+
+    /// A key as one text, for a person.
+    pub fn show(&self, encoded: &[u8]) -> Vec<u8> {
+        self.texts(encoded)
+            .iter()
+            .map(|text| text.as_deref().unwrap_or(b"null"))
+            .collect::<Vec<_>>()
+            .join(&b", "[..])
     }
 }
 

@@ -32,7 +32,10 @@ impl Collector<'_> {
             context.begin_large_records();
         }
         match self {
-            Self::Sorting(sorter) => sorter.insert(batch, context),
+            Self::Sorting(sorter) => {
+                sorter.note_keys(batch);
+                sorter.insert(batch, context)
+            }
             Self::Unshuffled(write) => write(&batch.block, context),
         }
     }
@@ -61,7 +64,8 @@ impl Collector<'_> {
             context.begin_large_records();
         }
         context.summary.combine_output_records += shuffle.combine.map_or(0, |_| buffer.records() as u64);
-        stack.push(shuffle.with_mark_rule(stack.marks_memory, |rule| buffer.into_run(rule)));
+        let sort = || shuffle.with_mark_rule(stack.marks_memory, |rule| buffer.into_run(rule));
+        stack.push(context.job.monitor.time(context.worker, true, sort));
         Ok(stack.runs)
     }
 }
@@ -81,6 +85,15 @@ impl<'a> Sorter<'a> {
             shuffle.tagged,
         );
         Ok(Self { job, shuffle, buffer, stack: Stack::new(job, share.threads) })
+    }
+
+    fn note_keys(&self, batch: &Batch) {
+        let (Some(heavy), keys, mut scratch) = (self.job.heavy_keys, &self.shuffle.keys, Bytes::new()) else {
+            return;
+        };
+        lock(heavy).add(&batch.block, batch.records, |key| {
+            &key[keys.prefix_len..keys.group_len(key, &mut scratch).unwrap_or(key.len())]
+        });
     }
 
     fn insert(&mut self, batch: &Batch, context: &mut Context<'_>) -> Result<()> {
@@ -121,6 +134,10 @@ impl<'a> Sorter<'a> {
     }
 
     fn spill(&mut self, context: &mut Context<'_>) -> Result<()> {
+        self.job.monitor.time(context.worker, true, || self.sort_and_write(context))
+    }
+
+    fn sort_and_write(&mut self, context: &mut Context<'_>) -> Result<()> {
         if self.buffer.largest_record() > self.job.settings.io_size() {
             context.begin_large_records();
         }

@@ -2,20 +2,21 @@
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rayon::ThreadPoolBuilder;
 use spillfold_error::{Error, Result};
 use spillfold_memory::{Bytes, lend};
 use spillfold_record::Blocks;
+use spillfold_run::Spills;
 use tracing::{debug_span, info_span};
 
 use crate::job::{Pool, ProgressHook};
 use crate::shared_budget::Share;
 use crate::trace::Trace;
-use crate::{Cancel, Job, Phase, Progress, Settings, lock};
+use crate::{Cancel, Job, Phase, Profile, Progress, Settings, lock};
 
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 
@@ -30,6 +31,8 @@ pub(crate) struct Monitor<'a> {
     failed_at: AtomicU64,
     failure: Mutex<Option<Error>>,
     hook: Option<ProgressHook<'a>>,
+    profile: Option<Profile>,
+    spills: Arc<Spills>,
     done: AtomicU64,
     reported: Mutex<(Progress, Instant)>,
 }
@@ -41,7 +44,7 @@ pub(crate) fn panic_error(payload: Box<dyn Any + Send>, during: String) -> Error
 }
 
 impl<'a> Monitor<'a> {
-    pub fn new(job: &Job<'a>, settings: &Settings) -> Self {
+    pub fn new(job: &Job<'a>, settings: &Settings, spills: &Arc<Spills>) -> Self {
         Self {
             cancel: job.cancel.clone(),
             callers_pool: job.pool.clone(),
@@ -51,6 +54,8 @@ impl<'a> Monitor<'a> {
             failed_at: AtomicU64::new(u64::MAX),
             failure: Mutex::new(None),
             hook: job.on_progress.clone(),
+            profile: job.profile.clone(),
+            spills: spills.clone(),
             done: AtomicU64::new(0),
             reported: Mutex::new((Progress { phase: Phase::Map, done: 0, total: None }, Instant::now())),
         }
@@ -103,7 +108,10 @@ impl<'a> Monitor<'a> {
             }
             lock(&busy).push(thread);
             let _working = self.share.as_ref().map(Share::work);
-            let traced = || debug_span!(target: "spillfold", "worker", number).in_scope(|| work(number));
+            let traced = || {
+                debug_span!(target: "spillfold", "worker", number)
+                    .in_scope(|| self.time(number, false, || work(number)))
+            };
             let outcome = catch_unwind(AssertUnwindSafe(|| trace.in_scope(traced)));
             match outcome.unwrap_or_else(|payload| {
                 Err(panic_error(payload, "in a fold, combiner or partitioner".into()))
@@ -130,6 +138,15 @@ impl<'a> Monitor<'a> {
         lock(&self.failure).take().map_or_else(|| Ok(std::mem::take(&mut *lock(&results))), Err)
     }
 
+    /// Runs `work` as a stretch of a worker's time in the current phase.
+    pub fn time<T>(&self, worker: usize, is_sorting: bool, work: impl FnOnce() -> T) -> T {
+        let Some(profile) = &self.profile else { return work() };
+        let phase = lock(&self.reported).0.phase;
+        let result = profile.time(worker, phase, is_sorting, work);
+        self.advance(0);
+        result
+    }
+
     pub fn begin(&self, phase: Phase, total: Option<u64>) {
         let progress = Progress { phase, done: 0, total };
         *lock(&self.trace) = Trace::of(match phase {
@@ -151,6 +168,7 @@ impl<'a> Monitor<'a> {
 
     pub fn advance(&self, bytes: u64) {
         let done = self.done.fetch_add(bytes, Relaxed) + bytes;
+        self.profile.iter().for_each(|profile| profile.sample(self.spills.counts.held.load(Relaxed)));
         if let Some(hook) = &self.hook
             && let Ok(mut reported) = self.reported.try_lock()
             && reported.1.elapsed() >= REPORT_EVERY

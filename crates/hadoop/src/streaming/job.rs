@@ -203,7 +203,10 @@ fn run_stages<'a, F: Keyed + 'a>(
             })
             .run();
     }
-    let shuffled = job.map_inputs(mapped::<F, Plain>(input, run)).partition_by(partition);
+    let shuffled = job
+        .map_inputs(mapped::<F, Plain>(input, run))
+        .partition_by(partition)
+        .show_keys(|sort_key| run.order.key(sort_key).into());
     let ready = match &run.plan.reducer {
         Some(stage) => shuffled.reduce_with(move || StreamReducer::new(run, stage)),
         None => {

@@ -58,7 +58,8 @@ impl Distinct {
                 0 => rows.emit(&row, &[], out),
                 _ => rows.emit(&row, &position_of(&row, out), out),
             });
-            let kept = job.map_inputs([input]).fold_raw::<_, Vec<u8>>(self.keep);
+            let kept =
+                job.map_inputs([input]).show_keys(|key| rows.key.show(key)).fold_raw::<_, Vec<u8>>(self.keep);
             let write = kept.reduce_each(|key, value, out| {
                 let (position, row) = value.split_at(prefix);
                 if self.keep_order {

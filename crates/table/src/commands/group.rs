@@ -78,7 +78,9 @@ fn run(
     let (plan, header) = Plan::new(&mut input, key, aggregates, top.is_some())?;
     let (job, files) = input.read(job)?;
     resort::run(header.apply(job)?, top.map(|top| resort::Order { limit: Some(top) }), |job| {
-        let mut mapped = job.map_inputs([files.wrap_format(Grids).map_with(|| Partials::new(&plan))]);
+        let mut mapped = job
+            .map_inputs([files.wrap_format(Grids).map_with(|| Partials::new(&plan))])
+            .show_keys(|key| plan.key.show(key));
         if plan.key.closed {
             mapped = mapped.group_by_prefix(|key| plan.key.len_in(key));
         }

@@ -144,6 +144,7 @@ impl Join {
             left_files.map(|row, out| emit(&left_side, &row, out)),
         ];
         job.map_inputs(inputs)
+            .show_keys(|key| left_side.key.show(key))
             .reduce_with(|| Matcher { kind: self.kind, layout: &layout, rights: None })
             .run()
     }

@@ -47,7 +47,10 @@ impl Sort {
         if self.unique {
             return Distinct::default().run_on(job, files, &rows, header);
         }
-        let mapped = header.apply(job)?.map_inputs([files.map(|row, out| rows.emit(&row, &[], out))]);
+        let mapped = header
+            .apply(job)?
+            .map_inputs([files.map(|row, out| rows.emit(&row, &[], out))])
+            .show_keys(|key| rows.key.show(key));
         let mapped = if rows.are_keys() { mapped.values_in_any_order() } else { mapped };
         let write = mapped.reduce_each(|key, value, out| {
             rows.append(key, value, out.buffer());

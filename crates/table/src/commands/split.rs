@@ -1,6 +1,5 @@
 //! `split`.
 
-use std::convert::Infallible;
 use std::fmt::Write;
 
 use spillfold_codec::Codec;
@@ -12,8 +11,7 @@ use super::Options;
 use super::input::TableInput;
 use super::rows::Rows;
 use crate::Format;
-use crate::decimal::Decimal;
-use crate::key::{RowKey, decode_number};
+use crate::key::RowKey;
 
 /// A name is broken into directories of this length, which leaves room for its ending.
 const LONGEST_NAME: usize = 180;
@@ -56,8 +54,11 @@ impl Split {
             }
             rows.emit(&row, &[], out)
         });
-        let mapped =
-            job.set(key::LAZY_OUTPUT, true).map_inputs([input]).group_by_prefix(|key| group.len_in(key));
+        let mapped = job
+            .set(key::LAZY_OUTPUT, true)
+            .map_inputs([input])
+            .group_by_prefix(|key| group.len_in(key))
+            .show_keys(|key| group.show(key));
         let write = mapped.reduce(|key, rows, out| {
             let path = names.path(key);
             while let Some(row) = rows.try_next()? {
@@ -102,17 +103,9 @@ struct Names<'a> {
 
 impl Names<'_> {
     fn path(&self, key: &[u8]) -> String {
-        let (mut names, mut text) = (vec![String::new()], Bytes::new());
-        let Ok(()) = self.key.decode::<Infallible>(key, &mut Bytes::new(), |index, value| {
-            let part = self.key.parts[index];
-            text.clear();
-            match (value, part.typed) {
-                (Some(plain), Some(kind)) => kind.write_text(plain, &mut text),
-                (Some(number), None) if part.numeric => {
-                    _ = Decimal::of(decode_number(number)).inspect(|value| value.write_shortest(&mut text))
-                }
-                _ => text.extend(value.unwrap_or_default()),
-            }
+        let mut names = vec![String::new()];
+        for (index, (value, part)) in self.key.texts(key).iter().zip(&self.key.parts).enumerate() {
+            let text = value.as_deref().unwrap_or_default();
             let name = names.last_mut().expect("there is one");
             match &self.columns {
                 Some(columns) => {
@@ -122,7 +115,7 @@ impl Names<'_> {
                     if value.is_none() || text.is_empty() && part.typed.is_none() {
                         name.push_str("__HIVE_DEFAULT_PARTITION__")
                     } else {
-                        escape(&text, false, name)
+                        escape(text, false, name)
                     }
                     names.push(String::new());
                 }
@@ -131,12 +124,11 @@ impl Names<'_> {
                     match value {
                         None => name.push_str("%null"),
                         _ if text.is_empty() => name.push('%'),
-                        _ => escape(&text, true, name),
+                        _ => escape(text, true, name),
                     }
                 }
             }
-            Ok(())
-        });
+        }
         let last = names.len() - 1;
         names[last] =
             if self.columns.is_some() { "part-00000".into() } else { with_capitals_noted(&names[last]) };

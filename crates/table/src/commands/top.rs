@@ -38,13 +38,15 @@ impl Top {
             key: Bytes::new(),
         };
         let mapped = header.apply(job)?.holding_per_task(memory).map_inputs([files.map_with(new)]);
-        let write = mapped.group_by_prefix(|key| group.len_in(key)).reduce(|_, rows, out| {
-            for _ in 0..self.count {
-                let Some(row) = rows.try_next()? else { break };
-                write_line(row, out);
-            }
-            Ok(())
-        });
+        let write = mapped.group_by_prefix(|key| group.len_in(key)).show_keys(|key| group.show(key)).reduce(
+            |_, rows, out| {
+                for _ in 0..self.count {
+                    let Some(row) = rows.try_next()? else { break };
+                    write_line(row, out);
+                }
+                Ok(())
+            },
+        );
         write.run()
     }
 }

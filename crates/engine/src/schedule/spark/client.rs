@@ -155,8 +155,12 @@ fn sample_cuts(shared: &Shared<'_>, work: &Work<'_>, plan: &Plan<'_>, tasks: usi
     let count = plan.splits().count();
     let ignore: RejectHook<'_> = Box::new(|_| Ok(()));
     let output = Discarding { is_directory: shared.output.is_directory(), files: None };
-    let trial =
-        Shared { output: &output, on_rejected: shared.on_rejected.map(|_| &ignore), ..shared.clone() };
+    let trial = Shared {
+        output: &output,
+        heavy_keys: None,
+        on_rejected: shared.on_rejected.map(|_| &ignore),
+        ..shared.clone()
+    };
     let splits = || plan.splits().step_by(count.div_ceil(SAMPLE_SPLITS));
     let (runs, _) = map::run(&trial, work, splits, Portion::Sample(SAMPLE_CHUNKS.div_ceil(count)))?;
     Ok(Cuts::even(&runs, tasks.min(MOST_RANGES)).keys().map(Vec::from).collect())

@@ -1,0 +1,38 @@
+//! Shell completions and the manual page, made from the arguments' own help.
+
+use std::io::{self, Write};
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+use clap_mangen::Man;
+
+use crate::arguments::Arguments;
+
+pub fn completions(shell: Shell) -> io::Result<()> {
+    // Written at once, since the generator panics if its writer fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "spillfold", &mut script);
+    io::stdout().write_all(&script)
+}
+
+/// One page, with a section for each command and its own options.
+pub fn page() -> io::Result<()> {
+    let (program, mut page) = (Arguments::command(), Vec::new());
+    let whole = Man::new(program.clone());
+    whole.render_title(&mut page)?;
+    whole.render_name_section(&mut page)?;
+    whole.render_synopsis_section(&mut page)?;
+    for command in program.get_subcommands() {
+        let mut section = Vec::new();
+        let own = Man::new(command.clone().disable_help_flag(true));
+        own.render_description_section(&mut section)?;
+        own.render_options_section(&mut section)?;
+        own.render_extra_section(&mut section)?;
+        writeln!(page, ".SH \"SPILLFOLD {}\"", command.get_name().to_uppercase())?;
+        for line in String::from_utf8_lossy(&section).lines() {
+            writeln!(page, "{}", if line.starts_with(".SH") { ".PP" } else { line })?;
+        }
+    }
+    whole.render_options_section(&mut page)?;
+    io::stdout().write_all(&page)
+}

@@ -1,0 +1,101 @@
+//! `--report`: one page, with nothing outside it, that shows how a job went.
+
+mod advice;
+mod charts;
+
+use std::fmt::Write;
+use std::path::Path;
+
+use indicatif::HumanCount;
+use spillfold::{Error, Job, Profile, Result, Settings, Size, Summary, Timeline};
+
+const STYLE: &str = include_str!("report/style.css");
+
+/// Watches a job, to write its report afterwards.
+pub struct Report {
+    profile: Profile,
+    settings: Settings,
+}
+
+impl Report {
+    pub fn follow(job: Job<'_>) -> Result<(Job<'_>, Self)> {
+        let (profile, settings) = (Profile::new(), job.settings()?);
+        Ok((job.profiled(&profile), Self { profile, settings }))
+    }
+
+    /// `title` names the job. It holds no setting, since one may be a credential.
+    pub fn write(&self, title: &str, summary: &Summary, path: &Path) -> Result<()> {
+        let mut page = String::new();
+        self.page(title, summary, &self.profile.timeline(), &mut page).expect("a string takes any text");
+        std::fs::write(path, page).map_err(Error::io("write", path))
+    }
+
+    fn page(
+        &self,
+        title: &str,
+        summary: &Summary,
+        timeline: &Timeline,
+        page: &mut String,
+    ) -> std::fmt::Result {
+        let (title, peak) = (text(title.as_bytes()), spillfold_memory::system::peak_resident() as u64);
+        write!(
+            page,
+            "<!doctype html>\n<html lang=en>\n<meta charset=utf-8>\n<meta name=viewport content='width=device-width'>\n\
+             <meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
+             <title>{title}</title>\n<style>\n{STYLE}</style>\n<h1>{title}</h1>\n<dl id=headline>\n"
+        )?;
+        let (seconds, budget) = (summary.elapsed.as_secs_f64(), self.settings.memory as u64);
+        for (name, value) in [
+            ("Records in", HumanCount(summary.records_in).to_string()),
+            ("Records out", HumanCount(summary.records_out).to_string()),
+            ("Time", format!("{seconds:.2} s")),
+            ("Rate", format!("{}/s", Size((summary.bytes_read as f64 / seconds) as u64))),
+            ("Peak memory", format!("{} of {}", Size(peak), Size(budget))),
+            ("Spilled", Size(summary.spill_bytes).to_string()),
+        ] {
+            writeln!(page, "<div><dt>{name}<dd>{value}</div>")?;
+        }
+        writeln!(page, "</dl>")?;
+
+        let advice = advice::of(summary, timeline, &self.settings);
+        if !advice.is_empty() {
+            writeln!(page, "<h2>Advice</h2>\n<ul id=advice>")?;
+            advice.iter().try_for_each(|line| writeln!(page, "<li>{}", text(line.as_bytes())))?;
+            writeln!(page, "</ul>")?;
+        }
+        charts::write(timeline, budget, page)?;
+
+        writeln!(page, "<div class=tables>\n<section>\n<h2>Heaviest keys</h2>")?;
+        if timeline.heaviest_keys.is_empty() {
+            writeln!(page, "<p>No key stands out.")?;
+        } else {
+            writeln!(page, "<table id=keys>\n<tr><th>Key<th>Records, about<th>Share")?;
+            for (key, count) in &timeline.heaviest_keys {
+                let (key, share) = (text(key), 100.0 * *count as f64 / timeline.emitted as f64);
+                writeln!(page, "<tr><td class=key>{key}<td>{}<td>{share:.1}%", HumanCount(*count))?;
+            }
+            writeln!(page, "</table>\n<p class=note>From a sample of what mappers sent to the sort.")?;
+        }
+        writeln!(page, "</section>\n<section>\n<h2>Counters</h2>\n<table id=counters>")?;
+        for (name, count) in summary.built_in() {
+            writeln!(page, "<tr><td>{name}<td>{}", HumanCount(count))?;
+        }
+        for (group, name, count) in summary.counters.iter() {
+            let (name, sign) =
+                (text(format!("{group}: {name}").as_bytes()), if count < 0 { "-" } else { "" });
+            writeln!(page, "<tr><td>{name}<td>{sign}{}", HumanCount(count.unsigned_abs()))?;
+        }
+        writeln!(page, "</table>\n</section>\n</div>")
+    }
+}
+
+/// Any bytes as text of the page. Control characters, and those that turn the direction of writing, are spelled out.
+fn text(bytes: &[u8]) -> String {
+    let shown = |char: char| match char {
+        '&' | '<' | '>' | '"' | '\'' => format!("&#{};", u32::from(char)),
+        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => char.escape_unicode().to_string(),
+        _ if char.is_control() => char.escape_default().to_string(),
+        _ => char.into(),
+    };
+    String::from_utf8_lossy(bytes).chars().map(shown).collect()
+}

@@ -1,0 +1,51 @@
+//! What a user could change, where a job's figures show something.
+
+use indicatif::HumanCount;
+use spillfold::{Phase, Settings, Size, Summary, Timeline};
+
+/// A shorter job is not worth tuning.
+const NOTICEABLE_SECONDS: f64 = 0.5;
+
+pub fn of(summary: &Summary, timeline: &Timeline, settings: &Settings) -> Vec<String> {
+    let mut advice = Vec::new();
+    if summary.records_rejected > 0 {
+        let (bad, all) = (HumanCount(summary.records_rejected), HumanCount(summary.records_in));
+        advice
+            .push(format!("{bad} of {all} records were bad. The file of --rejects has each with its cause."));
+    }
+    if let Some((key, count)) =
+        timeline.heaviest_keys.first().filter(|(_, count)| 3 * count >= timeline.emitted)
+    {
+        let which = if key.is_empty() { "The empty key" } else { "One key" };
+        // A fold shrinks a key's records as they come, so their number does no harm.
+        let effect = if summary.combine_output_records > summary.map_output_records / 2
+            || summary.combine_input_records == 0
+        {
+            " One thread merges them all. If it stands for a missing value, leave those records out first."
+        } else {
+            ""
+        };
+        advice.push(format!(
+            "{which} holds {}% of the records.{effect}",
+            (200 * count / timeline.emitted).div_ceil(2)
+        ));
+    }
+    if summary.early_merges > 0 {
+        advice.push("There were too many runs to merge at once, so records were written more than once. More --memory would save that.".into());
+    } else if summary.spill_bytes > 0 && !settings.on_spark {
+        advice.push(format!(
+            "{} did not fit in memory and went to {}. Keep --temp-dir on your fastest disk.",
+            Size(summary.spill_peak_bytes),
+            settings.temp_dir.display()
+        ));
+    }
+    let mappers = timeline.stretches.iter().filter(|stretch| stretch.phase == Phase::Map);
+    let used = mappers.map(|stretch| stretch.worker + 1).max().unwrap_or(0);
+    if used < settings.threads && summary.elapsed.as_secs_f64() >= NOTICEABLE_SECONDS && !settings.on_spark {
+        advice.push(format!(
+            "{used} of {} threads read the input. More need more --memory, a higher ulimit -n, or more input.",
+            settings.threads
+        ));
+    }
+    advice
+}
