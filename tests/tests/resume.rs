@@ -364,3 +364,25 @@ fn store_a_checkpoint() {
         std::fs::write(dir.join(name), bytes).unwrap();
     }
 }
+
+#[test]
+fn records_that_were_kept_with_more_memory_are_refused_unread() {
+    let disk = disk_with(&[("in", [&vec![b'x'; 7 << 20][..], b"\nshort\n"].concat())]);
+    let run = |memory| {
+        kept_job(&disk)
+            .memory(memory)
+            .set(key::SPLIT_SIZE, "32M")
+            .input("in")
+            .output("out/dir")
+            .map_identity()
+            .reduce(|_, _, _| Err("stopped".into()))
+            .run()
+    };
+    assert!(run("256M").unwrap_err().to_string().ends_with("stopped"));
+    assert!(
+        run("16M")
+            .unwrap_err()
+            .to_string()
+            .starts_with("not enough memory for the largest records in the checkpoint")
+    );
+}

@@ -22,6 +22,9 @@ ON_SPARK = [
     "-Dspillfold.spark.task.size=400K",
     "-Dspark.ui.enabled=false",
     "-Dspark.task.maxFailures=3",
+    # Both executors are there before the first task, so that each has map output to lose.
+    "-Dspark.cores.max=2",
+    "-Dspark.scheduler.minRegisteredResourcesRatio=1",
 ]
 SPLITS = "-Dspillfold.split.size=400K"
 # Spills and combining depend on how the work is divided, there as here.
@@ -145,9 +148,14 @@ def test_remote_files(sandbox, root):
     assert sum(text.count(b"\n") for text in sandbox.files("there").values()) == 60_000
 
 
-def test_side_files_reach_executors_that_lack_them(sandbox):
+def test_side_files_and_settings_reach_executors_that_lack_them(sandbox):
+    site = sandbox.root / "site"
+    site.mkdir()
+    reducers = "<property><name>mapreduce.job.reduces</name><value>2</value></property>"
+    (site / "mapred-site.xml").write_text(f"<configuration>{reducers}</configuration>")
+    sandbox.environment["HADOOP_CONF_DIR"] = str(site)
     python = sandbox.root / "python.sh"
-    python.write_text(f'#!/bin/sh\nrm -f "{sandbox.root}/command.py"\nexec "{sys.executable}" "$@"\n')
+    python.write_text(f'#!/bin/sh\nrm -f "{sandbox.root}/command.py" "{site}"/*\nexec "{sys.executable}" "$@"\n')
     python.chmod(0o755)
     sandbox.environment |= {"PYSPARK_PYTHON": str(python), "PYSPARK_DRIVER_PYTHON": sys.executable}
     paths = f"-input {sandbox.root}/in.csv -output {sandbox.root}/OUT/result"
@@ -165,6 +173,14 @@ def test_an_executor_is_killed(sandbox, victim):
         # The executor took finished map output with it, so those tasks ran to their end twice.
         finished = (sandbox.root / "notes/finished").read_text().split()
         assert len(set(finished)) < len(finished)
+
+
+def test_a_mapper_that_changes_its_keys_between_attempts_fails_the_job(sandbox):
+    sandbox.environment["VICTIM"] = "reduce3"
+    commands = "-mapper 'sh -c \"sed s/^/$$/\"' -reducer './command.py reduce' -numReduceTasks 4"
+    done = sandbox.run(f"spillfold streaming -input in.csv -output OUT/result {commands}")
+    assert done.returncode == 1 and b"a mapper emitted other keys" in done.stderr, done.stderr.decode()
+    assert not sandbox.files("there")
 
 
 def test_a_failure_has_the_tasks_own_message(sandbox):

@@ -1,6 +1,5 @@
 //! From arguments to a job of the library.
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use spillfold::hadoop::local_path;
@@ -41,13 +40,13 @@ pub fn run(
     let options = Options {
         read: read_options(reading)?,
         to: output.to.or(named_format),
-        on_terminal: path.is_none() && std::io::stdout().is_terminal(),
+        on_terminal: path.is_none() && spillfold::stdout_is_terminal(),
         rejects: output.rejects.clone(),
     };
 
     let bar = Bar::new(output.quiet, path.is_none());
     let job = Job::new(config(resources, &output)?).owning_process().cancel_with(cancel).output(destination);
-    let job = job.described_as(format!("{purpose} {}", options.to.map_or("", Format::extension)));
+    let job = job.described_as(purpose);
     refuse_clashes(&**job.storage(), &command, &output)?;
     let (job, save) = accounts.open(job, title(purpose, &command))?;
     let result = run_command(command, bar.follow(job), &options)?;

@@ -254,6 +254,7 @@ impl<'a> Job<'a> {
     }
 
     /// Runs `step` when all map tasks have succeeded, before any reducer. An error fails the job.
+    /// On Spark it runs in each reduce task, and at the end in the client.
     pub fn after_map(mut self, step: impl FnOnce() -> Result<()> + Send + 'a) -> Self {
         self.after_map.push(Box::new(step));
         self

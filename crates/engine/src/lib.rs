@@ -47,7 +47,7 @@ pub use groups::Values;
 pub use hooks::{Cancel, Phase, Progress, Rejected};
 pub use iterator::{Items, IterInput};
 pub use job::{Job, PartNames};
-pub use lineage::Notes;
+pub use lineage::{Notes, stdout_is_terminal};
 pub use mapped::{Mapped, Ready};
 pub use mapper::{Input, MapInput, Mapper};
 pub use named::{FileKind, Named, OutputFormat, TextOutput};

@@ -1,6 +1,7 @@
 //! What another process must know of a job to take up its tasks: a later run from a checkpoint, or
 //! an executor of Spark.
 
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -22,6 +23,12 @@ pub trait Notes: Send + Sync {
     fn add(&self, note: &[u8]);
 }
 
+/// Whether a job's standard output is a terminal. For a task on Spark, it is the client's that counts.
+pub fn stdout_is_terminal() -> bool {
+    Assignment::of_this_process()
+        .map_or_else(|| std::io::stdout().is_terminal(), |task| task.client_has_terminal)
+}
+
 #[derive(Default)]
 pub(crate) struct Lineage {
     pub purpose: Option<String>,
@@ -30,15 +37,14 @@ pub(crate) struct Lineage {
     /// Whether the job finishes what the one before it began, and whether another finishes this one.
     pub follows: bool,
     pub is_followed: bool,
-    /// Whether this process is a task on Spark, and the job's output is another process's to write.
-    pub output_is_elsewhere: bool,
+    /// Set if this process is a task on Spark, and the job's output is the client's to write: whether it is a directory.
+    pub output_elsewhere: Option<bool>,
     family: Arc<Mutex<Family>>,
 }
 
 /// What a job shares with its siblings.
 #[derive(Default)]
 struct Family {
-    checkpoints: u32,
     /// The checkpoints of jobs whose result is not committed until a later one succeeds.
     finished: Vec<Checkpoint>,
     last_result: [u64; 2],
@@ -53,25 +59,20 @@ impl Lineage {
     /// For the job that this one hands its output to.
     pub fn of_follower(&mut self) -> Self {
         self.is_followed = true;
-        Self {
-            follows: true,
-            output_is_elsewhere: std::mem::take(&mut self.output_is_elsewhere),
-            ..self.of_sibling()
-        }
+        Self { follows: true, output_elsewhere: self.output_elsewhere.take(), ..self.of_sibling() }
     }
 
     /// A task on Spark runs the client's program, but must not touch the client's files.
     pub fn unless_a_task<'a>(&mut self, destination: Destination<'a>) -> Destination<'a> {
-        self.output_is_elsewhere =
+        let is_elsewhere =
             Assignment::of_this_process().is_some() && !matches!(destination, Destination::Writer(..));
-        if self.output_is_elsewhere { Destination::writer(std::io::sink()) } else { destination }
+        self.output_elsewhere = is_elsewhere.then_some(matches!(destination, Destination::Directory(_)));
+        if is_elsewhere { Destination::writer(std::io::sink()) } else { destination }
     }
 
-    /// The number of the next checkpoint among the family's, from 1.
-    pub fn next_number(&self) -> u32 {
-        let mut family = lock(&self.family);
-        family.checkpoints += 1;
-        family.checkpoints
+    /// The number of the job among those that make one result, from 1.
+    pub fn step(&self) -> usize {
+        1 + if self.follows { lock(&self.family).finished.len() } else { 0 }
     }
 
     /// The size of the result that this job goes on from.
@@ -105,7 +106,8 @@ impl Job<'_> {
     }
 
     /// Runs every task in this process, whatever the configuration says of checkpoints and Spark.
-    /// For a small job on the side, whose tasks change what they borrow.
+    /// For a small job on the side, whose tasks change what they borrow. A later job's tasks on Spark
+    /// each run it again, without writing its files.
     pub fn only_here(mut self) -> Self {
         self.config_mut().unset(key::CHECKPOINT_DIR).unset(key::ENGINE).unset(key::SPARK_MASTER);
         self

@@ -53,7 +53,7 @@ use crate::{Config, FileKind, Notes, PartNames, Phase, Rejected, Settings, Summa
 use dealer::Portion;
 use monitor::Monitor;
 use plan::{Feed, Grain, Plan};
-use spark::{Role, Task};
+use spark::{Discarding, Role, Task};
 
 /// What all tasks of a running job share.
 #[derive(Clone)]
@@ -69,8 +69,7 @@ pub(crate) struct Shared<'a> {
     pub large_records: &'a Mutex<()>,
     pub monitor: &'a Monitor<'a>,
     pub on_rejected: Option<&'a RejectHook<'a>>,
-    /// Whether bad records are left to the process that accepts the journals.
-    pub forwards_rejects: bool,
+    pub is_spark_task: bool,
     /// One for each worker, if another process may need their work.
     pub journals: &'a [Mutex<Journal>],
     /// Where emitted keys are counted, for a profile.
@@ -177,10 +176,9 @@ fn play(part: Part<'_>, parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary
     let mut output = Output::new(match part {
         Part::SparkTask(task) => {
             settings.threads = 1;
-            (job.after_map, job.before_commit) = (Vec::new(), Vec::new());
+            job.before_commit.clear();
             task.claim(job.storage())?
         }
-        _ if job.lineage.output_is_elsewhere => return Ok(Summary::default()),
         _ => claim,
     });
     let listings = inputs.list(&job)?;
@@ -199,7 +197,9 @@ fn play(part: Part<'_>, parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary
     if job.recode.is_some() && settings.reduces != 1 {
         return Err(job.config.refuse(crate::key::REDUCES, "this format of output takes one partition"));
     }
-    let recoded = Recoded::new(&output, job.recode.take());
+    let nowhere = job.lineage.output_elsewhere.map(|is_directory| Discarding { is_directory, files: None });
+    let recoded =
+        Recoded::new(nowhere.as_ref().map_or(&output as _, |nowhere| nowhere as _), job.recode.take());
     // It is needed only after the map, but a refusal is better before.
     let reserve_recoder = |budget: &Budget| budget.reserve(recoded.memory(), "encoding the output");
     reserve_recoder(&budget)?;
@@ -217,7 +217,7 @@ fn play(part: Part<'_>, parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary
         task_memory: job.task_memory,
         owns_process: job.owns_process,
         large_records: &Mutex::new(()),
-        forwards_rejects: false,
+        is_spark_task: false,
         journals: &[],
         notes: &job.lineage.notes,
         monitor: &monitor,
@@ -244,7 +244,7 @@ fn play(part: Part<'_>, parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary
         reserve_recoder(&shared.budget).map(|reserved| recoder = Some(reserved))
     };
     let (mut summary, built_elsewhere) = match (part, &checkpoint) {
-        (Part::SparkTask(task), _) => (task.serve(&job, &shared, &work, &output)?, None),
+        (Part::SparkTask(task), _) => (task.serve(&job, &shared, &work, &output, after_map)?, None),
         (Part::SparkClient, _) => (spark::run(&job, &shared, &work, is_plain, after_map)?, None),
         (_, Some(checkpoint)) => checkpoint.run(
             &shared,

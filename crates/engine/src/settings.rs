@@ -42,7 +42,7 @@ pub mod key {
     pub const SPARK_MASTER: &str = "spillfold.spark.master";
     /// The input of one map task on Spark. Default: 256 MiB, or what makes from 8 to 32,768 tasks.
     pub const SPARK_TASK_SIZE: &str = "spillfold.spark.task.size";
-    /// A shared directory for what tasks write. Default: beside the output, else the current directory.
+    /// A shared directory for what tasks write, if the output is one file or a stream. Default: beside the output, else the current directory.
     pub const SPARK_WORK_DIR: &str = "spillfold.spark.work.dir";
     /// The number of partitions, or 0 for a job without a shuffle. Default: 1.
     pub const REDUCES: &str = "mapreduce.job.reduces";

@@ -105,12 +105,25 @@ pub struct FrameReader<'a> {
     /// The bytes of the file from `window_start` on.
     window: Bytes,
     window_start: u64,
+    largest: usize,
 }
 
 impl<'a> FrameReader<'a> {
     /// A reader of `range`, which starts at a frame.
     pub fn new(file: &'a dyn ReadFile, range: std::ops::Range<u64>) -> Self {
-        Self { file, offset: range.start, end: range.end, window: Bytes::new(), window_start: range.start }
+        Self {
+            file,
+            offset: range.start,
+            end: range.end,
+            window: Bytes::new(),
+            window_start: range.start,
+            largest: usize::MAX,
+        }
+    }
+
+    /// Fails with `OutOfMemory` at a frame of more than `largest` bytes.
+    pub fn up_to(self, largest: usize) -> Self {
+        Self { largest, ..self }
     }
 
     /// Where the next frame starts.
@@ -153,6 +166,9 @@ impl<'a> FrameReader<'a> {
         let left = self.end - self.offset;
         if len as u64 > left {
             return Ok(None);
+        }
+        if len > self.largest {
+            return Err(ErrorKind::OutOfMemory.into());
         }
         if self.offset + len as u64 > self.window_start + self.window.len() as u64 {
             self.window.clear();

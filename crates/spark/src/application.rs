@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
@@ -71,7 +71,12 @@ impl Application<'_> {
             &home.join("side-files"),
             self.side_files.iter().map(|path| path.as_os_str().as_bytes()),
         )?;
-        blobs::write(&home.join("common"), [&self.common])?;
+        blobs::write(
+            &home.join("common"),
+            [[&self.common[..], &[io::stdout().is_terminal().into()]].concat()],
+        )?;
+        let secrets = self.properties.iter().filter(|(key, _)| is_secret(key));
+        blobs::write(&home.join("secrets"), secrets.flat_map(|(key, value)| [key, value]))?;
         blobs::write(&home.join("maps"), &self.maps)?;
         blobs::write(&home.join("reduces"), &self.reduces)?;
         fs::copy("/proc/self/exe", home.join("spillfold-program"))?;
@@ -87,7 +92,10 @@ impl Application<'_> {
         let mut command = Command::new(&program);
         command.args(self.master.into_iter().flat_map(|master| ["--master", master]));
         command.args(
-            self.properties.iter().flat_map(|(key, value)| ["--conf".into(), format!("{key}={value}")]),
+            self.properties
+                .iter()
+                .filter(|(key, _)| !is_secret(key))
+                .flat_map(|(key, value)| ["--conf".into(), format!("{key}={value}")]),
         );
         // The driver and this process meet in a directory, so they must be on one machine.
         command.args(["--deploy-mode", "client"]).arg(home.join("driver.py")).arg(home);
@@ -104,6 +112,11 @@ impl Application<'_> {
             _ => Error::io("run", &program)(error),
         })
     }
+}
+
+/// Such a property goes through a private file, since any user can read a command line.
+fn is_secret(key: &str) -> bool {
+    ["secret", "password", "token", "key"].iter().any(|word| key.to_lowercase().contains(word))
 }
 
 fn end_of_log(home: &Path) -> Vec<u8> {

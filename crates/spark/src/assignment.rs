@@ -14,7 +14,7 @@ const VARIABLE: &str = "SPILLFOLD_TASK";
 pub struct Parcel {
     /// For the sender its length, and for the receiver its offset in the file of runs.
     pub place: u64,
-    /// What the sender says about it. A parcel without a label is not sent.
+    /// What the sender says about it.
     pub label: Vec<u8>,
 }
 
@@ -23,6 +23,8 @@ pub struct Parcel {
 pub struct Assignment {
     /// What the client tells all tasks.
     pub common: Vec<u8>,
+    /// Whether the client's standard output is a terminal.
+    pub client_has_terminal: bool,
     /// What it tells this one.
     pub order: Vec<u8>,
     /// Differs from that of every other attempt of the job.
@@ -58,11 +60,19 @@ impl Assignment {
         let mut blobs = blobs::read(order)?.into_iter();
         let mut next = || blobs.next().ok_or(io::ErrorKind::UnexpectedEof);
         let number = |blob: Vec<u8>| blobs::number(&blob).ok_or(io::ErrorKind::InvalidData);
-        let (common, order, attempt, mut parcels) = (next()?, next()?, number(next()?)?, Vec::new());
+        let (mut common, order, attempt, mut parcels) = (next()?, next()?, number(next()?)?, Vec::new());
         while let Ok(place) = next() {
             parcels.push(Parcel { place: number(place)?, label: next()? });
         }
-        Ok(Self { common, order, attempt, parcels, runs, reply })
+        Ok(Self {
+            client_has_terminal: common.pop() == Some(1),
+            common,
+            order,
+            attempt,
+            parcels,
+            runs,
+            reply,
+        })
     }
 
     /// Ends the process, with one parcel for each reduce task or else with the task's result for the client.

@@ -27,6 +27,8 @@ from pyspark import Broadcast, SparkConf, SparkContext, SparkFiles, TaskContext
 
 PROGRAM = "spillfold-program"
 SIDE_FILES = "spillfold-side-files"
+# Tasks must read the Hadoop settings that the client did, whatever their machine has.
+SITE = "spillfold-site"
 SLICE = 512 << 10
 PR_SET_PDEATHSIG = 1
 # A task's message crosses Spark's tracebacks in hexadecimal.
@@ -76,6 +78,7 @@ class Program:
     arguments: list[bytes]
     directory: str
     side_files: list[str]
+    has_site: bool
     common: Broadcast[bytes]
 
     def working_directory(self) -> str:
@@ -95,7 +98,7 @@ class Program:
                 self.arguments,
                 executable=SparkFiles.get(PROGRAM),
                 cwd=self.working_directory(),
-                env={**os.environ, "SPILLFOLD_TASK": task},
+                env={**os.environ, "SPILLFOLD_TASK": task, "HADOOP_CONF_DIR": SparkFiles.get(SITE) * self.has_site},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -125,8 +128,7 @@ class Program:
                 length = int.from_bytes(size, "little")
                 for offset in range(0, length, SLICE):
                     data = runs.read(min(SLICE, length - offset))
-                    if label:
-                        yield receiver, (sender, length, offset, b"" if offset else label, data)
+                    yield receiver, (sender, length, offset, b"" if offset else label, data)
 
     def reduce(self, order: bytes, slices: Iterable[tuple[int, tuple[object, ...]]]) -> Iterator[bytes]:
         """Each slice goes to its own place, so their order does not matter."""
@@ -146,18 +148,26 @@ class Program:
             yield self.run(order, runs, parcels)[0]
 
 
+def ship(spark: SparkContext, directory: Path, files: dict[str, Path]) -> None:
+    """Gives every executor a directory of this name, if there are files for it."""
+    if files:
+        with tarfile.open(f"{directory}.tar", "w", dereference=True) as archive:
+            for name, path in files.items():
+                archive.add(path, name)
+        spark.addArchive(f"{directory}.tar#{directory.name}")
+
+
 def run_job(spark: SparkContext, home: Path) -> list[bytes]:
     def read(name: str) -> list[bytes]:
         return unpack((home / name).read_bytes())
 
     side_files = [os.fsdecode(name) for name in read("side-files")]
     spark.addFile(str(home / PROGRAM))
-    if side_files:
-        with tarfile.open(home / "side-files.tar", "w", dereference=True) as archive:
-            for name in side_files:
-                archive.add(name)
-        spark.addArchive(f"{home}/side-files.tar#{SIDE_FILES}")
-    program = Program(read("arguments"), os.getcwd(), side_files, spark.broadcast(read("common")[0]))
+    ship(spark, home / SIDE_FILES, {name: Path(name) for name in side_files})
+    site = os.environ.get("HADOOP_CONF_DIR")
+    site_files = {path.name: path for path in Path(site).glob("*.xml")} if site else {}
+    ship(spark, home / SITE, site_files)
+    program = Program(read("arguments"), os.getcwd(), side_files, bool(site_files), spark.broadcast(read("common")[0]))
     maps, reduces = read("maps"), read("reduces")
     if not reduces:
         return spark.parallelize(maps, len(maps)).map(program.map_only).collect()
@@ -200,6 +210,8 @@ def main(home: Path) -> None:
     threading.Thread(target=end_with_client, args=[home], daemon=True).start()
     # Runs are compressed already.
     settings = SparkConf().setIfMissing("spark.shuffle.compress", "false")
+    secrets = [blob.decode() for blob in unpack((home / "secrets").read_bytes())]
+    settings.setAll(list(zip(secrets[::2], secrets[1::2])))
     if settings.get("spark.app.name") == Path(__file__).name:
         settings.setAppName("spillfold")
     try:

@@ -1,7 +1,7 @@
 //! Keeping finished work in a directory, and carrying on from it.
 //!
 //! ```text
-//! DIR/_spillfold-1/      the program's first job; locked while it runs
+//! DIR/_spillfold-1/      locked while the job runs; a second pass has number 2
 //!     manifest           the format's version, and the facts that identify the job
 //!     map-0, map-1 ...   each map worker's journal
 //!     runs-0 ...         the runs that those name
@@ -23,7 +23,7 @@ use std::sync::{Arc, Mutex};
 use spillfold_error::{Error, KEEP_WORK, Result};
 use spillfold_output::{Append, create_dirs};
 use spillfold_run::{KeptRuns, KeyRange};
-use spillfold_storage::{Storage, TemporaryFile, Uri};
+use spillfold_storage::{Local, Storage, TemporaryFile, Uri};
 
 use super::dealer::Portion;
 use super::identity::{self, Fact};
@@ -65,7 +65,7 @@ impl Checkpoint {
         if output.staging().is_some_and(|staging| parent.starts_with(staging.destination())) {
             return refuse("it is inside the output; name a directory beside it".into());
         }
-        let dir = parent.join(format!("_spillfold-{}", job.lineage.next_number()));
+        let dir = parent.join(format!("_spillfold-{}", job.lineage.step()));
         let claim = create_dirs(&*disk, &parent, false).and_then(|()| disk.claim_dir(&dir));
         let claim = claim.map_err(|error| match error.kind() {
             io::ErrorKind::WouldBlock => Error::Checkpoint {
@@ -78,7 +78,7 @@ impl Checkpoint {
 
         let program = match job.config.get(key::CHECKPOINT_PROGRAM)? {
             Some(name) => name,
-            None => identity::digest_of(&spillfold_storage::Local, "/proc/self/exe".as_ref())
+            None => identity::digest_of(&Local, "/proc/self/exe".as_ref())
                 .map(|Digest { len, crc }| format!("{len}-{crc:08x}"))?,
         };
         let mut facts = identity::of_job(job, output)?;
@@ -203,6 +203,8 @@ impl Checkpoint {
             }
         }
         let (built, written) = result.map_or(Ok((None, 0)), KeptResult::close)?;
+        // Once it has left the checkpoint a kill would lose it, so the slow part of its commit comes first.
+        built.iter().try_for_each(|built| self.disk.sync_tree(built)).map_err(self.failure())?;
         summary.bytes_written = stored + written;
         Ok((summary, built))
     }

@@ -1,5 +1,8 @@
 //! Where a map worker's batches go: into its buffer and on to runs, or straight to the output.
 
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
 use spillfold_buffer::{Batch, Buffer};
 use spillfold_error::{Error, Result};
 use spillfold_memory::{Budget, Bytes};
@@ -7,6 +10,7 @@ use spillfold_record::Blocks;
 use spillfold_record::block::spans;
 use spillfold_run::Run;
 
+use super::journal::EMITTED_KEYS;
 use super::memory::MapShare;
 use super::stack::Stack;
 use super::{Shared, Shuffle, merge};
@@ -33,7 +37,7 @@ impl Collector<'_> {
         }
         match self {
             Self::Sorting(sorter) => {
-                sorter.note_keys(batch);
+                sorter.note_keys(batch, context);
                 sorter.insert(batch, context)
             }
             Self::Unshuffled(write) => write(&batch.block, context),
@@ -87,7 +91,12 @@ impl<'a> Sorter<'a> {
         Ok(Self { job, shuffle, buffer, stack: Stack::new(job, share.threads) })
     }
 
-    fn note_keys(&self, batch: &Batch) {
+    fn note_keys(&self, batch: &Batch, context: &mut Context<'_>) {
+        if self.job.is_spark_task {
+            let hashes =
+                spans(&batch.block).map(|span| FixedState::default().hash_one(span.key(&batch.block)));
+            context.summary.counters.add(EMITTED_KEYS, "digest", hashes.fold(0, u64::wrapping_add) as i64);
+        }
         let (Some(heavy), keys, mut scratch) = (self.job.heavy_keys, &self.shuffle.keys, Bytes::new()) else {
             return;
         };

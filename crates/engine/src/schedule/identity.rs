@@ -78,7 +78,8 @@ pub(super) fn of_job(job: &Job<'_>, output: &dyn Append) -> Result<Vec<Fact>> {
     // An interpreter need not be the same build on every machine.
     let is_shared = job.settings()?.on_spark;
     for path in job.lineage.side_files.iter().filter(|path| path.is_relative() || !is_shared) {
-        let storage = if Uri::parse(path).is_some() { &**job.storage() } else { &Local };
+        let is_local = Uri::parse(path).is_none() && path.exists();
+        let storage = if is_local { &Local } else { &**job.storage() };
         facts.push(Fact::new(format!("the file {}", path.display()), digest_of(storage, path)?));
     }
     Ok(facts)
@@ -93,6 +94,24 @@ pub(super) fn of_inputs<'a>(feeds: &'a [Feed<'a>]) -> impl Iterator<Item = Fact>
             state: [file.len.unwrap_or(0), file.version],
         }
     })
+}
+
+/// The first difference between the facts of a job as it was and as it is, if there is one.
+pub(super) fn difference(
+    old: impl Iterator<Item = Fact>,
+    mut new: impl Iterator<Item = Fact>,
+) -> Option<String> {
+    for old in old.map(Some).chain([None]) {
+        return Some(match (old, new.next()) {
+            (old, new) if old == new => continue,
+            (Some(old), Some(new)) if old.subject == new.subject => format!("{} has changed", new.subject),
+            (Some(old), _) if !new.any(|later| later.subject == old.subject) => {
+                format!("{} is missing", old.subject)
+            }
+            (_, new) => format!("{} is new or has moved", new?.subject),
+        });
+    }
+    None
 }
 
 /// The first input that no other process could read again.

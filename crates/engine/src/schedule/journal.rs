@@ -26,6 +26,9 @@ pub(super) const MEMORY: usize = 64 << 10;
 /// Counts the files that tasks make themselves, which are not among the bytes that a job has written.
 pub(super) const OWN_FILES: &str = "spillfold,own files";
 
+/// Sums the hashes of the keys that a task on Spark emits.
+pub(super) const EMITTED_KEYS: &str = "spillfold,emitted keys";
+
 /// The length and CRC-32 of some bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Digest {
@@ -309,7 +312,7 @@ impl Context<'_> {
     pub(super) fn reject(&mut self, rejected: Rejected<'_>) -> Result<()> {
         self.summary.records_rejected += 1;
         self.journal.map_or(Ok(()), |journal| lock(journal).write(&Entry::Rejected(rejected.clone())))?;
-        if self.job.forwards_rejects { Ok(()) } else { self.job.reject(rejected) }
+        if self.job.is_spark_task { Ok(()) } else { self.job.reject(rejected) }
     }
 
     /// Seals all that this worker has done since it last did so, which `work` describes.

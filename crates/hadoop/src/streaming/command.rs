@@ -35,7 +35,7 @@ impl CommandLine {
         Ok(Self { text: text.into(), program, arguments: words.collect() })
     }
 
-    /// The files that say what the command does: its program if a path names that, and an interpreter's
+    /// The files that say what the command does: its program if that is a script or a path names it, and an interpreter's
     /// script. Later arguments may be files that it writes.
     pub fn own_files(&self) -> Vec<PathBuf> {
         let file = |word: &String| Some(PathBuf::from(word)).filter(|path| path.is_file());
@@ -44,7 +44,8 @@ impl CommandLine {
             File::open(program).and_then(|mut file| file.read_exact(&mut start)).is_err()
                 || start != *b"\x7fELF"
         };
-        let program = file(&self.program);
+        let on_path = || self.find(".".as_ref(), &std::env::var_os("PATH")?).ok().filter(is_script);
+        let program = file(&self.program).or_else(on_path);
         let script =
             self.arguments.iter().find_map(file).filter(|_| !program.as_ref().is_some_and(is_script));
         program.into_iter().chain(script).collect()

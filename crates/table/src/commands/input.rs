@@ -316,6 +316,8 @@ impl<'o> TableInput<'o> {
 
     /// The files with a reader of the columns named so far, and the job with a check that they exist.
     pub fn read<'a>(&self, job: Job<'a>) -> Result<(Job<'a>, Input<Table>)> {
+        // A checkpoint holds rows as the output will show them, so the format must be among its facts.
+        let job = job.set("spillfold.table.output.format", self.output_format().extension());
         let mut table = Table::with_options(self.format, self.options.read.clone())?;
         if self.first.is_some() || self.is_json() {
             let is_exact = !self.is_json() && !self.is_parquet() || self.table_width.is_some();

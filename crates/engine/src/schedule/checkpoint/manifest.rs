@@ -13,7 +13,7 @@ use spillfold_run::{Frame, FrameReader, FrameWriter};
 
 use super::Checkpoint;
 use crate::key;
-use crate::schedule::identity::Fact;
+use crate::schedule::identity::{self, Fact};
 
 pub const NAME: &str = "manifest";
 
@@ -81,7 +81,7 @@ enum Verdict {
 fn compare(
     checkpoint: &Checkpoint,
     program: &str,
-    mut facts: impl Iterator<Item = Fact>,
+    facts: impl Iterator<Item = Fact>,
     has_work: bool,
 ) -> io::Result<Verdict> {
     let file = checkpoint.disk.open(&checkpoint.dir.join(NAME))?;
@@ -101,24 +101,21 @@ fn compare(
     if !has_work {
         return Ok(Verdict::Nothing);
     }
-    loop {
+    let mut next_fact = || {
         let frame = frames.read()?.ok_or(ErrorKind::InvalidData)?;
-        let old = match (frame.kind, &*frame.numbers, &*frame.parts) {
+        match (frame.kind, &*frame.numbers, &*frame.parts) {
             (FACT, &[a, b], &[subject]) => {
-                Some(Fact { subject: String::from_utf8_lossy(subject).into(), state: [a, b] })
+                Ok(Some(Fact { subject: String::from_utf8_lossy(subject).into(), state: [a, b] }))
             }
-            (END, ..) => None,
-            _ => return Err(ErrorKind::InvalidData.into()),
-        };
-        let difference = match (old, facts.next()) {
-            (None, None) => break,
-            (old, new) if old == new => continue,
-            (Some(old), Some(new)) if old.subject == new.subject => format!("{} has changed", new.subject),
-            (Some(old), _) if !facts.any(|later| later.subject == old.subject) => {
-                format!("this job lacks {}", old.subject)
-            }
-            (_, new) => format!("{} is new or has moved", new.map(|new| new.subject).unwrap_or_default()),
-        };
+            (END, ..) => Ok(None),
+            _ => Err(io::Error::from(ErrorKind::InvalidData)),
+        }
+    };
+    let mut outcome = Ok(());
+    let old_facts = std::iter::from_fn(|| next_fact().map_err(|error| outcome = Err(error)).ok()?);
+    let difference = identity::difference(old_facts, facts);
+    outcome?;
+    if let Some(difference) = difference {
         return Ok(Verdict::Differs(format!("{difference}; run the job as it was")));
     }
     if old_program != program {

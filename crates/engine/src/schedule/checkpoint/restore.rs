@@ -19,7 +19,11 @@ use crate::schedule::journal::{self, Digest, Entry};
 use crate::schedule::pieces::Pieces;
 use crate::schedule::stack::Stack;
 use crate::schedule::{Shared, Work, memory};
-use crate::{Phase, Summary, lock};
+use crate::{Phase, Rejected, Summary, lock};
+
+/// What was kept with more memory may be too large now. It may take this share of what is free.
+const READ_SHARE: usize = 3;
+const TOO_LARGE: &str = "the largest records in the checkpoint";
 
 /// The lengths of output files, by the hashes of their names.
 type Lengths = HashMap<u64, u64, FixedState>;
@@ -139,11 +143,17 @@ impl Seals<'_> {
         admit: impl Fn(&mut Restored, &Checked) -> bool + Sync,
     ) -> Result<Restored> {
         let (Self { checkpoint, job, .. }, shuffle) = (self, self.work.shuffle);
+        let mut largest = 0;
         let (mut files, mut seals, runs) = (BTreeMap::new(), Vec::new(), checkpoint.journals("runs")?);
         for (worker, len) in checkpoint.journals(kind)?.into_iter().filter(|(_, len)| *len > 0) {
             let path = checkpoint.file(kind, worker);
             let journal = checkpoint.disk.open(&path).map_err(Error::io("read", &path))?;
-            find_seals(&*journal, len, worker, &mut seals).map_err(Error::io("read", &path))?;
+            let frames = FrameReader::new(&*journal, 0..len).up_to(job.budget.free() / READ_SHARE);
+            let found = find_seals(frames, worker, &mut seals).map_err(|error| match error.kind() {
+                ErrorKind::OutOfMemory => job.budget.refusal(job.budget.limit(), TOO_LARGE),
+                _ => Error::io("read", &path)(error),
+            });
+            largest = largest.max(found?);
             let open = |(_, len): &(_, _)| {
                 KeptRuns::open(&job.spills, &*checkpoint.disk, &checkpoint.file("runs", worker), *len)
             };
@@ -159,7 +169,10 @@ impl Seals<'_> {
             job.budget.reserve(seals.capacity() * 2 * size_of::<Seal>(), "the list of finished work")?;
         job.monitor.begin(Phase::Resume, Some(seals.len() as u64));
 
-        let each = 4 * memory::merge_overhead(job, shuffle, shuffle.record_limit);
+        if READ_SHARE * largest > job.budget.free() {
+            return Err(job.budget.refusal(READ_SHARE * largest, TOO_LARGE));
+        }
+        let each = READ_SHARE * memory::merge_overhead(job, shuffle, largest);
         let workers =
             if in_parallel { (job.budget.free() / each).clamp(1, job.monitor.threads()) } else { 1 };
         let (queue, restored) = (Mutex::new(seals.iter()), Mutex::new(Restored::default()));
@@ -260,11 +273,16 @@ fn is_damage(error: &io::Error) -> bool {
         || error.raw_os_error() == Some(EIO)
 }
 
-fn find_seals(journal: &dyn ReadFile, len: u64, worker: usize, seals: &mut Vec<Seal>) -> io::Result<()> {
-    let (mut frames, mut whole_from, mut first) = (FrameReader::new(journal, 0..len), 0, None);
+/// Adds a journal's seals to `seals`. Returns the size of the largest block or entry that they name.
+fn find_seals(mut frames: FrameReader<'_>, worker: usize, seals: &mut Vec<Seal>) -> io::Result<usize> {
+    let (mut whole_from, mut first, mut largest) = (0, None, 0);
     loop {
         match Entry::read(&mut frames) {
-            Ok(None) => return Ok(()),
+            Ok(None) => return Ok(largest),
+            Ok(Some(Entry::Run(place))) => largest = largest.max(place.largest_block),
+            Ok(Some(Entry::Output(_, bytes) | Entry::Rejected(Rejected { bytes, .. }))) => {
+                largest = largest.max(bytes.len())
+            }
             Ok(Some(Entry::Pieces { index, bits })) => {
                 _ = first.get_or_insert((Pieces::first_in(index, bits), Vec::new()))
             }

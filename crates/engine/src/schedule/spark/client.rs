@@ -10,7 +10,7 @@ use spillfold_spark::Application;
 use spillfold_storage::{ReadFile, SUCCESS};
 
 use super::JOURNAL;
-use super::orders::{self, Attempt, Common, Counts, Order, SplitOrder};
+use super::orders::{self, Attempt, Common, Counts, Order, Reply, SplitOrder};
 use super::task::Discarding;
 use crate::job::RejectHook;
 use crate::schedule::dealer::Portion;
@@ -76,7 +76,10 @@ pub(in crate::schedule) fn run(
     let owns_files = is_plain && shared.output.is_directory();
     let mut common = Common {
         earlier: counted,
-        identity: orders::identity(&identity::of_job(job, shared.output)?, work.feeds),
+        facts: orders::facts(job, shared.output, work.feeds)?
+            .into_iter()
+            .map(|fact| (fact.subject, fact.state))
+            .collect(),
         scratch: scratch.into(),
         is_directory: shared.output.is_directory(),
         owns_files: [owns_files, owns_files && (!is_ranged || cuts.is_empty())],
@@ -107,10 +110,9 @@ pub(in crate::schedule) fn run(
     let results =
         application.run(&shared.settings.temp_dir, follow(shared, total, [map_tasks, reduce_tasks]))?;
 
-    let mut attempts: Vec<Attempt> = Vec::new();
-    results
-        .iter()
-        .try_for_each(|result| orders::decode::<Vec<Attempt>>(result).map(|some| attempts.extend(some)))?;
+    let replies: Vec<Reply> = results.iter().map(|result| orders::decode(result)).collect::<Result<_>>()?;
+    let mut attempts: Vec<Attempt> =
+        replies.iter().flat_map(|reply| reply.attempts.iter().copied()).collect();
     attempts.sort();
     let expected = (0..map_tasks).map(|task| (false, task)).chain((0..reduce_tasks).map(|task| (true, task)));
     if !attempts.iter().map(|attempt| (attempt.is_reduce, attempt.task)).eq(expected) {
@@ -123,6 +125,13 @@ pub(in crate::schedule) fn run(
     shared.monitor.begin(Phase::Commit, None);
     attempts.into_iter().try_for_each(|attempt| gather(shared, &common.directory(attempt), &mut summary))?;
 
+    // When an executor is lost, some reducers get a map task's first attempt and the rest its second.
+    let emitted: i64 = summary.counters.take_group(journal::EMITTED_KEYS).into_values().sum();
+    if replies.iter().any(|reply| reply.keys != emitted) {
+        let cause = "a mapper emitted other keys when it was run again, so records would be lost or doubled; \
+                     make its keys depend only on its input, or run the job again";
+        return Err(Error::Task { during: "on Spark".into(), source: cause.into() });
+    }
     after_map()?;
     common.earlier.push(Counts::of(&summary));
     *earlier = (shared.taps.is_unused() && shared.output.staging().is_some()).then_some(common.earlier);
@@ -166,16 +175,20 @@ fn sample_cuts(shared: &Shared<'_>, work: &Work<'_>, plan: &Plan<'_>, tasks: usi
     Ok(Cuts::even(&runs, tasks.min(MOST_RANGES)).keys().map(Vec::from).collect())
 }
 
-/// The claim whose scratch directory the attempts use: the output's own, unless the user names
-/// another place or the output is a stream.
+/// The claim whose scratch directory the attempts use: the output's own, unless the output is a stream,
+/// or is one file and the user names another place. A directory's files must be within reach of a rename.
 fn scratch_owner(job: &Job<'_>, shared: &Shared<'_>) -> Result<Arc<Staging>> {
-    let named = job.config.get::<PathBuf>(key::SPARK_WORK_DIR)?;
+    let named = job.config.get::<PathBuf>(key::SPARK_WORK_DIR)?.filter(|_| !shared.output.is_directory());
     if let (None, Some(staging)) = (&named, shared.output.staging()) {
         return Ok(staging.clone());
     }
-    let since_epoch = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let never_made = named.unwrap_or_default().join(format!("spark-{}", since_epoch.as_nanos()));
-    let claim = Claim::new(job.storage().clone(), Destination::Directory(never_made), false)?;
+    // The first name that is free, so that the next job clears away what a killed one left.
+    let never_made = |number| {
+        Destination::Directory(named.clone().unwrap_or_default().join(format!("spillfold-tasks-{number}")))
+    };
+    let mut claims = (1..).map(|number| Claim::new(job.storage().clone(), never_made(number), false));
+    let claim =
+        claims.find(|claim| !matches!(claim, Err(Error::OutputBusy(_)))).expect("there is no last")?;
     Ok(claim.staging.expect("a directory is staged"))
 }
 

@@ -7,14 +7,15 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use spillfold_error::Result;
 use spillfold_memory::Bytes;
+use spillfold_output::Append;
 use spillfold_record::{Serde, ToValue, Value};
 use spillfold_run::{KeyRange, RunPlace};
 use spillfold_split::Extent;
 
-use crate::Summary;
 use crate::schedule::identity::{self, Fact};
 use crate::schedule::journal::Digest;
 use crate::schedule::plan::{Feed, Split};
+use crate::{Job, Summary};
 
 /// A struct that travels as the tuple of its fields. Deriving that would lengthen every embedder's build.
 macro_rules! message {
@@ -50,8 +51,8 @@ message! {
     pub struct Common {
         /// What each of the program's earlier jobs on Spark counted. Tasks skip those jobs.
         pub earlier: Vec<Counts>,
-        /// The digest of the job's facts, and of its inputs'.
-        pub identity: [u64; 2],
+        /// See [`facts`].
+        pub facts: Vec<(String, [u64; 2])>,
         /// Where attempts commit their directories.
         pub scratch: OsString,
         pub is_directory: bool,
@@ -75,11 +76,23 @@ impl Common {
     }
 }
 
-pub fn identity(facts: &[Fact], feeds: &[Feed<'_>]) -> [u64; 2] {
-    let add = |so_far: u64, Fact { subject, state }| {
-        Digest::of(format!("{so_far} {subject} {state:?}").as_bytes()).crc
+/// What identifies a job, with all of its inputs as one fact.
+pub fn facts(job: &Job<'_>, output: &dyn Append, feeds: &[Feed<'_>]) -> Result<Vec<Fact>> {
+    let add = |so_far: Digest, Fact { subject, state }| {
+        Digest::of(format!("{so_far:?} {subject} {state:?}").as_bytes())
     };
-    [facts.iter().cloned().fold(0, add), identity::of_inputs(feeds).fold(0, add)]
+    let inputs = Fact::new("an input file", identity::of_inputs(feeds).fold(Digest::of(&[]), add));
+    Ok(identity::of_job(job, output)?.into_iter().chain([inputs]).collect())
+}
+
+message! {
+    /// What a task of the last stage tells the client.
+    pub struct Reply {
+        /// Its own attempt, and the senders that it passes on.
+        pub attempts: Vec<Attempt>,
+        /// The sum of its senders' digests of keys.
+        pub keys: i64,
+    }
 }
 
 message! {
@@ -145,6 +158,8 @@ message! {
         digest: u32,
         /// The sender, for one of its receivers to pass on. So the client learns whose records were reduced.
         pub attempt: Option<Attempt>,
+        /// The digest of all the keys that the sender emitted.
+        pub keys: i64,
         /// The notes of each of the job's owners.
         pub notes: Vec<Vec<Vec<u8>>>,
     }
@@ -154,9 +169,10 @@ impl Label {
     pub fn new(
         RunPlace { len, largest_block, digest, .. }: RunPlace,
         attempt: Option<Attempt>,
+        keys: i64,
         notes: Vec<Vec<Vec<u8>>>,
     ) -> Self {
-        Self { len, largest_block, digest, attempt, notes }
+        Self { len, largest_block, digest, attempt, keys, notes }
     }
 
     pub fn place(&self, start: u64) -> RunPlace {

@@ -11,11 +11,12 @@ use spillfold_spark::{Assignment, Parcel};
 use spillfold_storage::{Local, Storage};
 
 use super::JOURNAL;
-use super::orders::{self, Attempt, Common, Label, Order};
+use super::orders::{self, Attempt, Common, Label, Order, Reply};
 use crate::schedule::dealer::Portion;
+use crate::schedule::identity::Fact;
 use crate::schedule::journal::{self, Journal, Keeping};
 use crate::schedule::stack::Stack;
-use crate::schedule::{Shared, Work, identity, map, merge, reduce};
+use crate::schedule::{AfterMap, Shared, Work, identity, map, merge, reduce};
 use crate::{Job, Summary, lock};
 
 /// What a job is to this process.
@@ -86,16 +87,16 @@ impl Task {
         shared: &Shared<'_>,
         work: &Work<'_>,
         output: &Output<'_>,
+        after_map: AfterMap<'_>,
     ) -> Result<Summary> {
         let (common, attempt) = (&self.common, self.attempt());
         let staging = output.staging().expect("an attempt has a directory");
         let discarding = Discarding { is_directory: common.is_directory, files: Some(staging) };
-        let [same_job, same_inputs] = orders::identity(&identity::of_job(job, &discarding)?, work.feeds);
-        if [same_job, same_inputs] != common.identity {
-            let what = if same_job == common.identity[0] { "input files" } else { "settings or side files" };
-            let cause = format!(
-                "it finds other {what} than the client did; they must be shared, and stay as they are"
-            );
+        let clients = common.facts.iter().cloned().map(|(subject, state)| Fact { subject, state });
+        if let Some(difference) =
+            identity::difference(clients, orders::facts(job, &discarding, work.feeds)?.into_iter())
+        {
+            let cause = format!("{difference}; every executor must find what the client did");
             return Err(Error::Task { during: "on an executor".into(), source: cause.into() });
         }
 
@@ -112,25 +113,34 @@ impl Task {
             output: if owns_files { output } else { &discarding },
             journals: &journals,
             task_memory: shared.task_memory + journal::MEMORY,
-            forwards_rejects: true,
+            is_spark_task: true,
             ..shared.clone()
         };
         // Workers seal what they count. This is for the rest.
-        let (mut attempts, mut parcels, mut rest) = (vec![attempt], Vec::new(), Summary::default());
+        let (mut reply, mut parcels, mut rest) =
+            (Reply { attempts: vec![attempt], keys: 0 }, Vec::new(), Summary::default());
         match &self.order.splits {
             Some(splits) => {
-                let (runs, _) = map::run(
+                let (runs, counts) = map::run(
                     shared,
                     work,
                     || splits.iter().map(|split| split.split(work.feeds)),
                     Portion::All,
                 )?;
                 if work.unshuffled.is_none() {
-                    parcels = send(self, shared, work, runs, &mut rest)?;
+                    parcels = send(
+                        self,
+                        shared,
+                        work,
+                        runs,
+                        counts.counters.get(journal::EMITTED_KEYS, "digest"),
+                        &mut rest,
+                    )?;
                 }
             }
             None => {
-                let runs = receive(self, shared, work, &mut attempts)?;
+                let runs = receive(self, shared, work, &mut reply)?;
+                after_map()?;
                 rest.early_merges =
                     reduce::run(shared, work, runs, &[common.range(attempt.task)])?.early_merges;
             }
@@ -138,7 +148,7 @@ impl Task {
         shared.count_spills(&mut rest);
         rest.bytes_written = output.close_files()?;
         lock(&journals[0]).seal(shared, &rest)?;
-        *lock(&self.reply) = (parcels, orders::encode(&attempts)?);
+        *lock(&self.reply) = (parcels, orders::encode(&reply)?);
         Ok(Summary::default())
     }
 }
@@ -178,6 +188,7 @@ fn send(
     shared: &Shared<'_>,
     work: &Work<'_>,
     runs: Vec<Run>,
+    keys: i64,
     summary: &mut Summary,
 ) -> Result<Vec<Parcel>> {
     let (runs, _) = merge::until_readable(shared, work.shuffle, runs, summary)?;
@@ -185,28 +196,24 @@ fn send(
     let notes: Vec<_> = shared.notes.iter().map(|notes| notes.all()).collect();
     let pack = |receiver| {
         let mut records = merge::open(shared, work.shuffle, &runs, task.common.range(receiver), false, false);
-        let (place, run) = work.shuffle.with_mark_rule(0, |rule| file.write(end, &mut records, rule))?;
+        let (place, _) = work.shuffle.with_mark_rule(0, |rule| file.write(end, &mut records, rule))?;
         end += place.len;
         let attempt = (receiver == task.order.task % receivers).then(|| task.attempt());
-        let is_needed = run.is_some() || attempt.is_some() || notes.iter().any(|notes| !notes.is_empty());
-        let label =
-            if is_needed { orders::encode(&Label::new(place, attempt, notes.clone()))? } else { Vec::new() };
-        Ok(Parcel { place: place.len, label })
+        Ok(Parcel {
+            place: place.len,
+            label: orders::encode(&Label::new(place, attempt, keys, notes.clone()))?,
+        })
     };
     (0..receivers).map(pack).collect()
 }
 
-/// Checks and indexes the runs that a reduce task has been sent, and adds their senders to `attempts`.
-fn receive(
-    task: &Task,
-    shared: &Shared<'_>,
-    work: &Work<'_>,
-    attempts: &mut Vec<Attempt>,
-) -> Result<Vec<Run>> {
+/// Checks and indexes the runs that a reduce task has been sent, and notes their senders in `reply`.
+fn receive(task: &Task, shared: &Shared<'_>, work: &Work<'_>, reply: &mut Reply) -> Result<Vec<Run>> {
     let (file, mut stack) = (open_parcels(task, shared)?, Stack::new(shared, 1));
     for parcel in &task.assignment.parcels {
         let label: Label = orders::decode(&parcel.label)?;
-        attempts.extend(label.attempt);
+        reply.attempts.extend(label.attempt);
+        reply.keys = reply.keys.wrapping_add(label.keys);
         for (owner, notes) in shared.notes.iter().zip(&label.notes) {
             notes.iter().for_each(|note| owner.add(note));
         }
