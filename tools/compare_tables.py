@@ -153,11 +153,11 @@ def digest(path: Path, columns: str) -> object:
 
 def act_as_duckdb(statement: str, mebibytes: str, output: str) -> None:
     os.chdir(Path(output).parent)
-    started = time.perf_counter()
+    started, before = time.perf_counter(), time.process_time()
     duckdb.connect(config={"threads": 2, "memory_limit": f"{mebibytes}MiB"}).sql(statement)
     for path in [Path(output), *Path(output).glob("*/*")]:
         os.fsync(os.open(path, os.O_RDONLY))
-    print(time.perf_counter() - started)
+    print(time.process_time() - before, time.perf_counter() - started)
 
 
 def compare(name: str, data: Path, extension: str, options: argparse.Namespace) -> bool:
@@ -180,7 +180,8 @@ def compare(name: str, data: Path, extension: str, options: argparse.Namespace) 
         print(line + "failed", flush=True)
         return True
     agrees = digest(output, case.certain) == answer
-    verdict = f"{theirs.seconds / ours.seconds:5.1f} times ours" if agrees else "ANOTHER ANSWER"
+    processor = f"processor {ours.processor_seconds:.2f} s and {float(theirs.printed.split()[-2]):.2f} s"
+    verdict = f"{theirs.seconds / ours.seconds:5.1f} times ours  {processor}" if agrees else "ANOTHER ANSWER"
     print(f"{line}{theirs.seconds:7.2f} s{theirs.peak_mebibytes:5} MiB  {verdict}", flush=True)
     return agrees
 

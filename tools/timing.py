@@ -1,5 +1,6 @@
 """Timing one command under a cap on its memory, for the comparison scripts."""
 
+import resource
 import subprocess
 import time
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ class Timing:
     seconds: float
     peak_mebibytes: int
     printed: str
+    # In all threads and in the kernel. Other work on the machine moves it far less than it does the clock.
+    processor_seconds: float
 
 
 def peak_kibibytes(pid: int) -> int:
@@ -28,17 +31,22 @@ def peak_kibibytes(pid: int) -> int:
     return 0
 
 
+def processor_seconds_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def run(command: Sequence[str | Path], patience: float = 600) -> Timing | None:
     """Runs a command that prints little. Returns None if it fails, or passes the cap or `patience` seconds."""
-    started, peak = time.perf_counter(), 0
+    started, peak, before = time.perf_counter(), 0, processor_seconds_of_children()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
         while child.poll() is None:
             peak = max(peak, peak_kibibytes(child.pid))
             if peak >> 10 > MOST_MEBIBYTES or time.perf_counter() - started > patience:
                 child.kill()
             time.sleep(0.002)
-        seconds = time.perf_counter() - started
-        return Timing(seconds, peak >> 10, child.communicate()[0]) if child.returncode == 0 else None
+        seconds, processor = time.perf_counter() - started, processor_seconds_of_children() - before
+        return Timing(seconds, peak >> 10, child.communicate()[0], processor) if child.returncode == 0 else None
 
 
 def best_of(rounds: int, command: Sequence[str | Path], output: Path, own_clock: bool = False) -> Timing | None:
