@@ -11,17 +11,6 @@ use crate::fault::{Decoded, Fault, check, damaged};
 /// The state of any one decompressor. None needs a window, since a page is decompressed in one step.
 pub(crate) const DECOMPRESSOR_MEMORY: usize = 192 << 10;
 
-/// Refuses a codec that [`Decompressor`] lacks.
-pub(crate) fn check_readable(codec: CompressionCodec) -> Decoded<()> {
-    use CompressionCodec::{GZIP, LZ4_RAW, SNAPPY, UNCOMPRESSED, ZSTD};
-    match codec {
-        UNCOMPRESSED | SNAPPY | GZIP | ZSTD | LZ4_RAW => Ok(()),
-        other => Err(Fault::Unsupported(format!(
-            "the codec {other:?} rather than Snappy, Zstandard, gzip or LZ4_RAW"
-        ))),
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct Decompressor {
     zstd: Option<zstd::bulk::Decompressor<'static>>,
@@ -47,11 +36,16 @@ impl Decompressor {
                 // Reading on to the end checks the checksum.
                 page.len() + decoder.read(&mut [0]).map_err(damaged)?
             }
-            _ => {
+            CompressionCodec::UNCOMPRESSED => {
                 if stored.len() == page.len() {
                     page.copy_from_slice(stored);
                 }
                 stored.len()
+            }
+            other => {
+                return Err(Fault::Unsupported(format!(
+                    "the codec {other:?} rather than Snappy, Zstandard, gzip or LZ4_RAW"
+                )));
             }
         };
         check(len == page.len(), "a page is not of the size that its header gives")

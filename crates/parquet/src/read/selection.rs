@@ -13,7 +13,6 @@ use super::footer::{self, Footer};
 use super::room::{RECORDS_FOR_PAGES, Room, cost};
 use super::rows::{self, Rows};
 use super::window::{self, Window};
-use crate::codec;
 use crate::fault::{Decoded, Fault, check};
 use crate::page::{DICTIONARY, Header};
 use crate::schema::Stored;
@@ -63,7 +62,6 @@ impl ColumnChunk {
         if chunk.file_path().is_some_and(|path| !path.is_empty()) {
             return Err(Fault::Unsupported("columns in other files".into()));
         }
-        codec::check_readable(chunk.compression_codec())?;
         let (start, stored) = (start_of(chunk), u64::try_from(chunk.compressed_size()).unwrap_or(u64::MAX));
         check(start.saturating_add(stored) <= file_len, "a column lies outside the file")?;
         check(chunk.num_values() == rows, "a column has another count of rows than its group")?;
