@@ -71,6 +71,9 @@ impl ReadOptions {
         match kind {
             _ if kind.is_bytes() || plain.is_empty() => self.number(plain),
             Type::Float => of_text(zmij::Buffer::new().format(f32::from_le_bytes(load(plain, 0))).as_bytes()),
+            Type::Double if let Some(number) = with_few_decimals(f64::from_le_bytes(load(plain, 0))) => {
+                Some(number)
+            }
             Type::Double => {
                 of_text(zmij::Buffer::new().format(f64::from_le_bytes(load(plain, 0))).as_bytes())
             }
@@ -146,6 +149,17 @@ impl ReadOptions {
             row.column_name(column)
         ))
     }
+}
+
+/// A double whose shortest decimal has at most four decimals, as prices do, without finding its digits.
+#[inline]
+fn with_few_decimals(value: f64) -> Option<Number> {
+    const SCALE: u8 = 4;
+    let unit = POWERS[usize::from(SCALE)] as f64;
+    let mantissa = (value * unit + 0.5f64.copysign(value)) as i64;
+    // No two decimals of 15 digits are the same double, and division rounds as reading does.
+    (mantissa.unsigned_abs() < POWERS[15] && mantissa as f64 / unit == value)
+        .then_some(Number::Small(mantissa, SCALE))
 }
 
 /// The scale that [`short`] gives for text that it cannot read.
@@ -261,6 +275,20 @@ mod tests {
                 let quick = (scale != NOT_SHORT).then_some(Number::Small(mantissa as i64, scale));
                 assert_eq!(quick, expected, "{}", text.escape_ascii());
             }
+        }
+    }
+
+    #[test]
+    fn a_double_is_its_shortest_decimal() {
+        let (mut rng, options) = (fastrand::Rng::with_seed(12), ReadOptions::default());
+        for _ in 0..20_000 {
+            let value: f64 = format!("{}e-{}", rng.i64(..) >> rng.u8(..64), rng.u8(..7)).parse().unwrap();
+            let [found, expected] = [
+                options.number_of(Type::Double, &value.to_le_bytes()),
+                options.number(zmij::Buffer::new().format(value).as_bytes()),
+            ]
+            .map(|number| crate::decimal::Decimal::of(number.unwrap()).unwrap());
+            assert!(found.compare(&expected).is_eq(), "{value}");
         }
     }
 
