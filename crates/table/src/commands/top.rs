@@ -83,7 +83,9 @@ impl Mapper<Table> for Candidates<'_> {
 /// behind enough of them need not be sorted. What it forgets costs only time.
 pub(super) struct Leaders {
     count: usize,
-    groups: HashMap<Box<[u8]>, BinaryHeap<Rank>, RandomState>,
+    /// A short group is kept in its slot, with its length, so most rows cost one miss of the cache.
+    short_groups: HashMap<u128, Best, RandomState>,
+    long_groups: HashMap<Box<[u8]>, Best, RandomState>,
     memory: usize,
     /// Rows asked about since the memory ran out, and how many of them were turned away.
     asked: u64,
@@ -93,6 +95,22 @@ pub(super) struct Leaders {
 /// The start of a rank. It is never above the rank itself, and where two differ, so do their ranks.
 type Rank = u128;
 
+/// The best ranks of one group.
+struct Best {
+    ranks: BinaryHeap<Rank>,
+    /// The worst of them once there are enough, and until then the worst of all.
+    bar: Rank,
+}
+
+/// The first bytes of `bytes` as a number that sorts as they do.
+#[inline]
+fn start_of(bytes: &[u8]) -> u128 {
+    let mut start = [0; size_of::<u128>()];
+    let len = bytes.len().min(start.len());
+    start[..len].copy_from_slice(&bytes[..len]);
+    u128::from_be_bytes(start)
+}
+
 impl Leaders {
     /// The memory that each worker's leaders may take.
     pub fn memory(settings: &Settings) -> usize {
@@ -100,7 +118,8 @@ impl Leaders {
     }
 
     pub fn new(count: u64, memory: usize) -> Self {
-        Self { count: count as usize, groups: HashMap::default(), memory, asked: 0, refused: 0 }
+        let (short_groups, long_groups) = Default::default();
+        Self { count: count as usize, short_groups, long_groups, memory, asked: 0, refused: 0 }
     }
 
     /// False once it is clear that most groups do not fit.
@@ -111,34 +130,49 @@ impl Leaders {
     /// Whether a row of this rank may be among the first of its group.
     #[inline]
     pub fn admits(&mut self, group: &[u8], rank: &[u8]) -> bool {
-        let mut start = [0; size_of::<Rank>()];
-        let len = rank.len().min(start.len());
-        start[..len].copy_from_slice(&rank[..len]);
-        let rank = Rank::from_be_bytes(start);
-        let Some(best) = self.groups.get_mut(group) else {
+        let (rank, short) = (
+            start_of(rank),
+            (group.len() < size_of::<u128>()).then(|| start_of(group) | group.len() as u128),
+        );
+        let known = match &short {
+            Some(short) => self.short_groups.get_mut(short),
+            None => self.long_groups.get_mut(group),
+        };
+        let Some(best) = known else {
             // The table's slot, which may be doubled while it grows, and two allocations.
-            let cost = self.count.saturating_mul(size_of::<Rank>()).saturating_add(group.len() + 192);
-            match self.memory.checked_sub(cost) {
-                Some(left) => {
-                    self.memory = left;
-                    self.groups
-                        .entry(group.into())
-                        .or_insert(BinaryHeap::with_capacity(self.count.max(1)))
-                        .push(rank);
-                }
-                None => self.asked += 1,
-            }
+            let cost = self.count.saturating_mul(size_of::<Rank>()).saturating_add(group.len() + 272);
+            let Some(left) = self.memory.checked_sub(cost) else {
+                self.asked += 1;
+                return true;
+            };
+            self.memory = left;
+            let mut best = Best { ranks: BinaryHeap::with_capacity(self.count.max(1)), bar: Rank::MAX };
+            best.add(rank, self.count);
+            match short {
+                Some(short) => self.short_groups.insert(short, best),
+                None => self.long_groups.insert(group.into(), best),
+            };
             return true;
         };
         self.asked += u64::from(self.asked > 0);
-        if best.len() < self.count {
-            best.push(rank);
-        } else if let Some(mut worst) = best.peek_mut().filter(|worst| rank <= **worst) {
-            *worst = rank;
-        } else {
+        if rank > best.bar {
             self.refused += u64::from(self.asked > 0);
             return false;
         }
+        best.add(rank, self.count);
         true
+    }
+}
+
+impl Best {
+    /// Takes a rank that is not above the bar, and keeps `count` in all.
+    fn add(&mut self, rank: Rank, count: usize) {
+        if self.ranks.len() >= count {
+            self.ranks.pop();
+        }
+        self.ranks.push(rank);
+        if self.ranks.len() >= count {
+            self.bar = *self.ranks.peek().expect("one has been pushed");
+        }
     }
 }
