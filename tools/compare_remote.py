@@ -47,9 +47,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
         output = Path(scratch, "output")
 
-        def timed(command: Sequence[str | Path]) -> tuple[str, str]:
+        def timed(command: Sequence[str | Path]) -> str:
             timing = best_of(arguments.rounds, command, output) or sys.exit(f"{command[0]} failed")
-            return f"{timing.seconds:.2f} s", timing.printed
+            return f"{timing.seconds:.2f} s"
 
         print("| Job | Server | Download to nowhere | Download to a file | Job on that file | Job on the server |")
         print("|---|---|---|---|---|---|")
@@ -58,12 +58,13 @@ def main() -> None:
             with local.open("wb") as file:
                 subprocess.run([RELEASE / "generate", local.stem, str(arguments.megabytes)], stdout=file, check=True)
             spillfold: list[str | Path] = [RELEASE / "spillfold", *JOBS[job], "--memory", "512M", "-j", "2"]
-            on_file, expected = timed([*spillfold, local])
+            spillfold += ["-o", output]
+            on_file, expected = timed([*spillfold, local]), output.read_bytes()
             for server, (client, source) in clients(name).items():
                 subprocess.run([*client, "--upload-file", local], check=True)
-                downloads = [timed([*client, "--output", target])[0] for target in (os.devnull, str(output))]
-                on_server, answer = timed([*spillfold, *source])
-                if answer != expected:
+                downloads = [timed([*client, "--output", target]) for target in (os.devnull, str(output))]
+                on_server = timed([*spillfold, *source])
+                if output.read_bytes() != expected:
                     sys.exit(f"{job} gives another answer on {server}")
                 print(f"| `{job}` | {server} | {' | '.join(downloads)} | {on_file} | {on_server} |", flush=True)
 
