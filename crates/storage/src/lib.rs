@@ -150,6 +150,9 @@ pub trait ReadFile: Send + Sync {
 
     /// Says that `range` is about to be read in order, so that a distant file can be fetched ahead.
     fn will_read(&self, _range: Range<u64>) {}
+
+    /// Says that the first `len` bytes need not stay in the system's cache.
+    fn will_not_read(&self, _len: u64) {}
 }
 
 /// A file that is gone when dropped, or when the process dies.

@@ -216,6 +216,12 @@ impl ReadFile for File {
     fn status(&self) -> io::Result<Status> {
         self.metadata().map(status_of)
     }
+
+    fn will_not_read(&self, len: u64) {
+        NonZero::new(len)
+            .into_iter()
+            .for_each(|len| _ = rustix::fs::fadvise(self, 0, Some(len), Advice::DontNeed));
+    }
 }
 
 impl TemporaryFile for File {

@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use spillfold_error::{Error, KEEP_WORK, Result};
 use spillfold_output::{Append, FileSpec, Output, Staging, create_dirs, for_each_file};
@@ -14,6 +15,9 @@ const DIR: &str = "output";
 /// The name of a result that is one file.
 const ONLY_FILE: &str = "result";
 const PROBE: &str = "_probe";
+/// Temporary runs leave the system's cache as the result comes in. Kept runs stay, so the result
+/// makes room instead, but for about this much at its end.
+const CACHED: u64 = 32 << 20;
 
 /// Stands in for the job's output while tasks run.
 pub struct KeptResult {
@@ -21,6 +25,7 @@ pub struct KeptResult {
     disk: Arc<dyn Storage>,
     files: Output<'static>,
     is_directory: bool,
+    appended: AtomicU64,
 }
 
 impl KeptResult {
@@ -44,6 +49,7 @@ impl KeptResult {
             files: Output::unstaged(disk.clone(), dir.clone()),
             dir,
             is_directory: output.is_directory(),
+            appended: 0.into(),
         }))
     }
 
@@ -77,7 +83,14 @@ impl Append for KeptResult {
     }
 
     fn append(&self, spec: FileSpec<'_>, bytes: &[u8]) -> Result<()> {
-        self.files.append(FileSpec { name: self.stored_as(spec.name), ..spec }, bytes)
+        let (name, len) = (self.stored_as(spec.name), bytes.len() as u64);
+        self.files.append(FileSpec { name, ..spec }, bytes)?;
+        if self.appended.fetch_add(len, Relaxed) % CACHED + len >= CACHED
+            && let Ok(file) = self.disk.open(&self.dir.join(name))
+        {
+            file.will_not_read(file.status().map_or(0, |status| status.len.saturating_sub(CACHED)));
+        }
+        Ok(())
     }
 }
 
