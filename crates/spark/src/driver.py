@@ -31,6 +31,14 @@ SIDE_FILES = "spillfold-side-files"
 SITE = "spillfold-site"
 SLICE = 512 << 10
 PR_SET_PDEATHSIG = 1
+DEFAULTS = {
+    # Runs have their own compression and checksums.
+    "spark.shuffle.compress": "false",
+    "spark.shuffle.checksum.enabled": "false",
+    "spark.shuffle.file.buffer": "1m",
+    # The JVM only copies arrays here, and its optimising compiler would take the cores from the tasks.
+    "spark.executor.defaultJavaOptions": "-XX:TieredStopAtLevel=1",
+}
 # A task's message crosses Spark's tracebacks in hexadecimal.
 FAILURE = re.compile(r"spillfold-failure:([0-9a-f]*):")
 
@@ -208,8 +216,9 @@ def explain(error: Exception) -> bytes:
 
 def main(home: Path) -> None:
     threading.Thread(target=end_with_client, args=[home], daemon=True).start()
-    # Runs are compressed already.
-    settings = SparkConf().setIfMissing("spark.shuffle.compress", "false")
+    settings = SparkConf()
+    for key, value in DEFAULTS.items():
+        settings.setIfMissing(key, value)
     secrets = [blob.decode() for blob in unpack((home / "secrets").read_bytes())]
     settings.setAll(list(zip(secrets[::2], secrets[1::2])))
     if settings.get("spark.app.name") == Path(__file__).name:
