@@ -191,7 +191,10 @@ impl<K, V> AnyInputs for Vec<MapInput<'_, K, V>> {
                     let (_, mapper) = running.insert((split.feed, self[split.feed].side.instance()));
                     out.begin_task(split.task);
                     out.piece = worker.sequencer.map(|sequencer| sequencer.begin(dealt.index)).transpose()?;
-                    out.untyped.begin_piece(split.pieces.start);
+                    // After a seal the piece stays as it was: going back would have the buffer sort by tags.
+                    if is_through {
+                        out.untyped.begin_piece(split.pieces.start);
+                    }
                     call_hook("setup", &mut out, |out| mapper.setup(out))?;
                     mapper
                 }
