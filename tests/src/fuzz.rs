@@ -2,6 +2,7 @@
 //!
 //! `tools/fuzz` drives them with `cargo fuzz`, and the ordinary tests with seeded changes to [`seeds`].
 
+pub mod parquet;
 pub mod streaming;
 
 use std::io::Write;

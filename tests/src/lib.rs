@@ -2,6 +2,7 @@
 
 mod disk;
 pub mod fuzz;
+pub mod parquet_files;
 
 use std::sync::Arc;
 

@@ -1,7 +1,7 @@
 //! A quick, seeded form of the fuzzing in `tools/fuzz`, and what that has found.
 
 use fastrand::Rng;
-use spillfold_tests::fuzz::{parse, seeds, streaming};
+use spillfold_tests::fuzz::{parquet, parse, seeds, streaming};
 
 #[test]
 fn no_small_change_to_a_valid_input_breaks_a_parser() {
@@ -12,6 +12,12 @@ fn no_small_change_to_a_valid_input_breaks_a_parser() {
 fn no_small_change_to_an_archive_a_command_or_its_output_breaks_streaming() {
     streaming::seeds().iter().for_each(|seed| streaming::parse(seed));
     change_slightly(streaming::seeds(), 15, streaming::parse);
+}
+
+#[test]
+fn no_small_change_to_a_parquet_file_breaks_its_reader() {
+    assert!(parquet::seeds().len() > 10);
+    change_slightly(parquet::seeds(), 10, parquet::parse);
 }
 
 fn change_slightly(seeds: Vec<Vec<u8>>, rounds: usize, parse: fn(&[u8])) {

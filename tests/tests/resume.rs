@@ -11,6 +11,7 @@ use spillfold::fold::Sum;
 use spillfold::storage::Storage;
 use spillfold::table::commands::{Count, Distinct, Group, Join, Options, Sort, Split};
 use spillfold::{BadRecord, Codec, Destination, Job, Result, Source, Summary, TaskResult, key};
+use spillfold_tests::parquet_files::{EVERY_TYPE, random_rows, save};
 use spillfold_tests::{Disk, Fault, job};
 
 fn inputs(rows: usize) -> Vec<(&'static str, Vec<u8>)> {
@@ -32,6 +33,7 @@ fn inputs(rows: usize) -> Vec<(&'static str, Vec<u8>)> {
         ("in.csv.gz", packed),
         ("in.jsonl", objects.into()),
         ("right.jsonl", right.into()),
+        ("in.parquet", save(EVERY_TYPE, &random_rows(rows, rng), rng)),
     ]
 }
 
@@ -86,7 +88,7 @@ fn strings(words: &[&str]) -> Vec<String> {
     words.iter().map(|word| word.to_string()).collect()
 }
 
-const JOBS: [fn(Job) -> Result<Summary>; 13] = [
+const JOBS: [fn(Job) -> Result<Summary>; 14] = [
     |job| list_values(job.output("out/dir"), &Calls::default()),
     |job| list_values(job.output("out/dir").reducers(5), &Calls::default()),
     |job| copy_lines(job.output("out/dir")),
@@ -128,6 +130,10 @@ const JOBS: [fn(Job) -> Result<Summary>; 13] = [
     |job| {
         Split { key: strings(&["amount"]), ..Split::default() }
             .run(job.input("in.csv").output("out/dir"), &Options::default())
+    },
+    |job| {
+        let split = Split { key: strings(&["b"]), sort_by: strings(&["n"]), ..Split::default() };
+        split.run(job.input("in.parquet").output("out/dir"), &Options::default())
     },
     |job| {
         let (mut written, storage) = (Vec::new(), job.storage().clone());

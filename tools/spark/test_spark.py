@@ -130,6 +130,11 @@ def test_the_same_as_a_local_run(sandbox, command):
     sandbox.compare(command)
 
 
+def test_parquet_in_and_out(sandbox):
+    assert sandbox.run("spillfold sort in.csv -k note -o in.parquet", options=[]).returncode == 0
+    sandbox.compare("spillfold sort in.parquet -k key -o OUT/sorted.parquet -Dspillfold.spark.task.size=20K")
+
+
 @pytest.mark.parametrize("root", ["s3://test/spark", "hdfs://mycluster/spark"])
 def test_remote_files(sandbox, root):
     cluster = ["-Ddfs.nameservices=mycluster", "-Ddfs.ha.namenodes.mycluster=nn1,nn2"]
