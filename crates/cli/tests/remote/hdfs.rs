@@ -61,11 +61,12 @@ fn a_step_whose_answer_is_lost_with_its_name_node_is_taken_again() {
     let site = Site::new(Server::Hdfs);
     site.numbers("in", 800_000);
     site.ok("spillfold sort in -o sorted");
-    // The second block of the file, and the rename that publishes it.
-    for (step, wanted) in [("addBlock", 2), ("rename2", 1)] {
-        let (mut seen, mut is_lost) = (0, false);
+    // The look for other jobs' locks, the second block of the file, and the rename that publishes it.
+    for (step, wanted) in [("getListing", 1), ("addBlock", 2), ("rename2", 1)] {
+        // Requests hold the output's name, which must not pass for a step.
+        let (out, mut seen, mut is_lost) = (step.to_uppercase(), 0, false);
         let sort = |relays| {
-            site.run(&site.script(&format!("spillfold sort in -o $R/{step}{}", as_options(&cluster(relays)))))
+            site.run(&site.script(&format!("spillfold sort in -o $R/{out}{}", as_options(&cluster(relays)))))
         };
         let ended = relaying(name_nodes(), sort, |request| {
             if seen >= wanted && !std::mem::replace(&mut is_lost, true) {
@@ -76,9 +77,9 @@ fn a_step_whose_answer_is_lost_with_its_name_node_is_taken_again() {
         });
         site.control("restore");
         assert_eq!((ended, is_lost), ((Some(0), String::new()), true), "{step}");
-        site.ok(&format!("{} {} | cmp - sorted", site.curl(), site.url(step)));
+        site.ok(&format!("{} {} | cmp - sorted", site.curl(), site.url(&out)));
     }
-    assert_eq!(site.files(""), ["addBlock", "rename2"]);
+    assert_eq!(site.files(""), ["ADDBLOCK", "GETLISTING", "RENAME2"]);
 }
 
 #[test]

@@ -264,11 +264,20 @@ impl Store for Hdfs {
     }
 
     fn list(&self, dir: &Path, each: &mut dyn FnMut(Entry<'_>)) -> io::Result<()> {
-        let entries = self.client().list_status_iter(text(dir), false);
-        // The client has tried again by itself, and a listing that has failed cannot be taken up.
-        let next =
-            || async { entries.next().await.transpose().map_err(|error| self.cluster.explain(&error)) };
-        while let Some(found) = self.link.call(next())? {
+        // A listing that was cut off cannot be taken up, so it starts again. Names come in order.
+        let start = || Arc::new(self.client().list_status_iter(text(dir), false));
+        let (entries, given) = (Mutex::new(start()), Mutex::new(String::new()));
+        let next = || async {
+            let current = lock(&entries).clone();
+            loop {
+                match current.next().await.transpose().inspect_err(|_| *lock(&entries) = start())? {
+                    Some(found) if found.path <= *lock(&given) => {}
+                    found => return Ok(found),
+                }
+            }
+        };
+        while let Some(found) = self.call(next)? {
+            lock(&given).clone_from(&found.path);
             let (name, modified) =
                 (found.path.rsplit('/').next().unwrap_or_default(), found.modification_time / 1000);
             each(Entry { name, status: status_of(&found), modified: modified as i64 });
