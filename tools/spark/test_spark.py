@@ -22,6 +22,7 @@ ON_SPARK = [
     "-Dspillfold.spark.task.size=400K",
     "-Dspark.ui.enabled=false",
     "-Dspark.task.maxFailures=3",
+    "-Dspark.driver.extraJavaOptions=-XX:TieredStopAtLevel=1",
     # Both executors are there before the first task, so that each has map output to lose.
     "-Dspark.cores.max=2",
     "-Dspark.scheduler.minRegisteredResourcesRatio=1",
