@@ -43,10 +43,13 @@ fn kill_at_random(rounds: usize) -> Duration {
         let started = Instant::now();
         sandbox.output(&command(job, "in"));
         let (duration, new) = (started.elapsed(), state(job));
-        for round in 0..rounds {
-            // This job also clears away whatever the last one left.
+        // This job also clears away whatever the last one for its output left.
+        let run_small = || {
             sandbox.output(&command(job, "small"));
             assert_eq!(sandbox.litter(), "");
+        };
+        for round in 0..rounds {
+            run_small();
             let (old, signal) = (state(job), SIGNALS[round % 3]);
             let mut child = sandbox.shell(&command(job, "in")).spawn().unwrap();
             std::thread::sleep(duration.mul_f64(rng.f64() * 1.1));
@@ -63,6 +66,7 @@ fn kill_at_random(rounds: usize) -> Duration {
             assert!(signal == 9 || sandbox.litter().is_empty(), "{job}, signal {signal}");
             interrupted += usize::from(found == old);
         }
+        run_small();
     }
     assert!(interrupted > 0);
     slowest
