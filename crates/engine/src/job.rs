@@ -1,28 +1,25 @@
-//! A job before it has a mapper: its configuration, inputs, outputs and hooks.
+//! A job before it has a mapper: its configuration, inputs, resources and hooks.
+
+mod mappers;
+mod outputs;
 
 use std::any::Any;
 use std::borrow::Borrow;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use rayon::ThreadPool;
 use spillfold_error::{Error, Result, TaskResult};
 use spillfold_output::{Claim, Destination};
-use spillfold_record::{Key, ToKey, ToValue, Value};
 use spillfold_run::{Spills, Spool};
-use spillfold_split::{InputFormat, Line, Listing, Reading, Source};
+use spillfold_split::{Listing, Reading, Source};
 use spillfold_storage::{Local, Storage};
 
 use crate::lineage::Lineage;
-use crate::named::Style;
-use crate::names::{Name, Names};
+use crate::names::Names;
 use crate::routing::Routing;
-use crate::settings::output_codec;
 use crate::shared_budget::{Lease, Share};
 use crate::taps::Taps;
-use crate::{
-    Cancel, Config, Emitter, FileKind, Input, MapInput, Mapped, Mapper, Named, OutputFormat, Progress,
-    Records, Rejected, Settings, SharedBudget, TextOutput, key,
-};
+use crate::{Cancel, Config, FileKind, Progress, Rejected, Settings, SharedBudget, key};
 
 /// How part files are named.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -206,51 +203,9 @@ impl<'a> Job<'a> {
         self
     }
 
-    /// Takes the inputs that have been added, to give them to [`Input::new`].
+    /// Takes the inputs that have been added, to give them to [`Input::new`](crate::Input::new).
     pub fn take_inputs(&mut self) -> Vec<Source> {
         std::mem::take(&mut self.sources)
-    }
-
-    /// Sets where the result goes: a path for a new directory, or any [`Destination`].
-    pub fn output(mut self, destination: impl Into<Destination<'a>>) -> Self {
-        self.destination = Some(destination.into());
-        self
-    }
-
-    /// Claims the output now, so that a fault in it shows before other long work rather than after.
-    pub fn claim_output(&mut self) -> Result<()> {
-        self.claimed = Some(self.take_output()?);
-        Ok(())
-    }
-
-    /// Makes a [sibling](Self::sibling) to run after this job, and hands it this job's output and
-    /// header. The output is claimed now.
-    pub fn pass_output_on(&mut self) -> Result<Self> {
-        let claimed = Some(self.take_output()?);
-        Ok(Self {
-            claimed,
-            lineage: self.lineage.of_follower(),
-            header: std::mem::take(&mut self.header),
-            recode: self.recode.take(),
-            ..self.sibling()
-        })
-    }
-
-    pub(crate) fn has_output(&self) -> bool {
-        self.destination.is_some() || self.claimed.is_some()
-    }
-
-    pub(crate) fn take_output(&mut self) -> Result<Claimed<'a>> {
-        let Some(destination) = self.destination.take() else {
-            return self.claimed.take().ok_or_else(|| {
-                Error::Usage("the job has no output; give it one, or end it with `results`".into())
-            });
-        };
-        let destination = self.lineage.unless_a_task(destination);
-        let claim = Claim::new(self.storage().clone(), destination, self.settings()?.overwrite)?;
-        let staging = claim.staging.as_ref().map(Arc::downgrade);
-        let abandon = move || staging.iter().filter_map(Weak::upgrade).for_each(|staging| staging.abandon());
-        Ok((claim, self.cancel.on_abandon(abandon)))
     }
 
     /// Runs `step` when all map tasks have succeeded, before any reducer. An error fails the job.
@@ -264,63 +219,6 @@ impl<'a> Job<'a> {
     pub fn before_commit(mut self, step: impl FnOnce() -> Result<()> + Send + 'a) -> Self {
         self.before_commit.push(Box::new(step));
         self
-    }
-
-    /// Sets what each file of the main text output starts with.
-    pub fn header(mut self, header: impl Into<Vec<u8>>) -> Self {
-        self.header = header.into();
-        self
-    }
-
-    /// Passes every file of the output through `recode`, which takes the place of a header and a codec.
-    /// The job must have one partition, and be done with each file before it writes to the next.
-    pub fn recode_output(mut self, recode: impl crate::Recode + 'static) -> Self {
-        self.recode = Some(Box::new(recode));
-        self
-    }
-
-    /// Sets how part files are named.
-    pub fn part_names(mut self, style: PartNames) -> Self {
-        self.part_names = style;
-        self
-    }
-
-    /// Declares a text output with keys `K` and values `V`. Its name is ASCII letters and digits.
-    pub fn named_output<K: Key, V: Value>(&mut self, name: &str) -> Result<Named<TextOutput<K, V>>> {
-        let separator = self.config.text(key::SEPARATOR, "\t")?;
-        let codec = output_codec(&self.config)?;
-        let latest =
-            self.text_style.take().and_then(|style| style.downcast::<Style<TextOutput<K, V>>>().ok());
-        let style = match latest {
-            Some(style) if style.format.separator == separator && style.kind.codec == codec => style,
-            _ => self.file_format(TextOutput::new(separator))?.style,
-        };
-        self.text_style = Some(style.clone());
-        Ok(Named { name: self.names.declare(name)?, style })
-    }
-
-    /// Declares an output in any format. Its name is ASCII letters and digits.
-    pub fn named_output_as<F: OutputFormat>(&mut self, name: &str, format: F) -> Result<Named<F>> {
-        self.named_output_like(name, &self.file_format(format)?)
-    }
-
-    /// Declares an output that shares the format of `other`, which saves memory where there are very many.
-    pub fn named_output_like<F: OutputFormat>(&mut self, name: &str, other: &Named<F>) -> Result<Named<F>> {
-        Ok(Named { name: self.names.declare(name)?, style: other.style.clone() })
-    }
-
-    /// Gives the main output a format other than text. Write to it with [`Context::write_to`](crate::Context::write_to)
-    /// or [`Mapped::write_as`].
-    pub fn main_output_as<F: OutputFormat>(&mut self, format: F) -> Result<Named<F>> {
-        let main = Named { name: Name::Main, ..self.file_format(format)? };
-        self.main_kind = Some(main.style.kind.clone());
-        Ok(main)
-    }
-
-    /// Declares a format for files that a reducer names with [`Context::write_file`](crate::Context::write_file).
-    pub fn file_format<F: OutputFormat>(&self, format: F) -> Result<Named<F>> {
-        let kind = Arc::new(format.file_kind(output_codec(&self.config)?));
-        Ok(Named { name: Name::new(""), style: Arc::new(Style { format, kind }) })
     }
 
     /// Calls `hook` when a phase begins, and about ten times a second, from any of the job's threads.
@@ -396,7 +294,7 @@ impl<'a> Job<'a> {
         self
     }
 
-    /// Finds the files of `sources` now, to look at them before the job runs. See [`Input::listed`].
+    /// Finds the files of `sources` now, to look at them before the job runs. See [`Input::listed`](crate::Input::listed).
     pub fn list(&self, sources: &[Source]) -> Result<Arc<Listing>> {
         Listing::new(&**self.storage(), sources, self.settings()?.subdirectories).map(Arc::new)
     }
@@ -424,83 +322,5 @@ impl<'a> Job<'a> {
             settings.spill_compression,
             settings.io_size(),
         )
-    }
-
-    /// Maps each line of the input with a closure.
-    pub fn map<K: Key, V: Value>(
-        mut self,
-        map: impl Fn(Line<'_>, &mut Emitter<'_, K, V>) -> TaskResult + Send + Sync + 'a,
-    ) -> Mapped<'a, K, V> {
-        let input = Input::new(self.take_inputs()).map(map);
-        self.map_lines(input)
-    }
-
-    /// Maps each record of the input in another format with a closure.
-    pub fn map_as<F: InputFormat + 'a, K: Key, V: Value>(
-        mut self,
-        format: F,
-        map: impl Fn(F::Record<'_>, &mut Emitter<'_, K, V>) -> TaskResult + Send + Sync + 'a,
-    ) -> Mapped<'a, K, V> {
-        let input = Input::new(self.take_inputs()).format(format).map(map);
-        self.map_inputs([input])
-    }
-
-    /// Maps the lines of each split with a [`Mapper`] from `new`.
-    pub fn map_with<M: Mapper + 'a>(
-        mut self,
-        new: impl Fn() -> M + Send + Sync + 'a,
-    ) -> Mapped<'a, M::Key, M::Value> {
-        let input = Input::new(self.take_inputs()).map_with(new);
-        self.map_lines(input)
-    }
-
-    /// Maps each item of an iterator with a closure. See [`Input::iter`].
-    pub fn map_iter<I: IntoIterator<IntoIter: Send + 'a, Item: Send>, K: Key, V: Value>(
-        self,
-        items: I,
-        map: impl Fn(I::Item, &mut Emitter<'_, K, V>) -> TaskResult + Send + Sync + 'a,
-    ) -> Mapped<'a, K, V> {
-        self.map_inputs([Input::iter(items).map(map)])
-    }
-
-    /// Takes keys and values as they are, with no mapper.
-    pub fn pairs<K: ToKey + Send, V: ToValue + Send>(
-        self,
-        pairs: impl IntoIterator<Item = (K, V), IntoIter: Send + 'a>,
-    ) -> Mapped<'a, K::Key, V::Value> {
-        self.map_iter(pairs, |(key, value), out| {
-            out.emit(key, value);
-            Ok(())
-        })
-    }
-
-    /// Maps each result of an earlier job with a closure.
-    pub fn map_records<A: Key, B: Value, K: Key, V: Value>(
-        self,
-        records: Records<A, B>,
-        map: impl Fn(A::View<'_>, B::View<'_>, &mut Emitter<'_, K, V>) -> TaskResult + Send + Sync + 'a,
-    ) -> Mapped<'a, K, V> {
-        self.map_inputs([Input::records(records).map(move |(key, value), out| map(key, value, out))])
-    }
-
-    fn map_lines<K: Key, V: Value>(self, input: MapInput<'a, K, V>) -> Mapped<'a, K, V> {
-        let mistake = crate::settings::check_plain_lines(&self.config).err();
-        Mapped::new(self, vec![input], mistake)
-    }
-
-    /// Maps several inputs, each with its own format and mapper. Their order is the input order.
-    pub fn map_inputs<K: Key, V: Value>(
-        self,
-        inputs: impl IntoIterator<Item = MapInput<'a, K, V>>,
-    ) -> Mapped<'a, K, V> {
-        Mapped::new(self, inputs.into_iter().collect(), None)
-    }
-
-    /// Hadoop's identity mapper: the key is the line's offset, and the value is the line.
-    pub fn map_identity(self) -> Mapped<'a, u64, Vec<u8>> {
-        self.map(|line, out| {
-            out.emit(line.offset, line.bytes);
-            Ok(())
-        })
     }
 }
