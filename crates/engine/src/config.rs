@@ -77,6 +77,11 @@ impl Config {
         self.get_or(key, default.into())
     }
 
+    /// A value as text, or as it was set if it cannot be expanded. That fault is reported where it is used.
+    pub(crate) fn text_or_raw(&self, key: &str) -> String {
+        self.text(key, "").unwrap_or_else(|_| self.raw(key).unwrap_or_default().into())
+    }
+
     /// Every key that is set, in order.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.values.keys().map(String::as_str)

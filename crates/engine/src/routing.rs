@@ -31,9 +31,8 @@ fn options(config: &Config, cancel: Cancel) -> Options {
     // A fault in a setting is reported where the setting is used.
     let settings =
         Settings::new(config).or_else(|_| Settings::new(&Config::new())).expect("defaults are valid");
-    let value = |key| config.text(key, "").unwrap_or_else(|_| config.raw(key).unwrap_or_default().into());
     Options {
-        properties: config.keys().map(|key| (key.into(), value(key))).collect(),
+        properties: config.keys().map(|key| (key.into(), config.text_or_raw(key))).collect(),
         memory: settings.memory,
         threads: settings.threads,
         temp_dir: settings.temp_dir,

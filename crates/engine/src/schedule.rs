@@ -185,8 +185,9 @@ fn play(part: Part<'_>, parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary
     refuse_to_replace_input(&*storage, &output, &listings)?;
     // A file of a mapper's own shows where splits end, so then every split is a task.
     let feeds = inputs.feeds(&listings, !shuffles || !job.names.is_empty());
+    let checkpoint_dir = settings.checkpoint_dir.clone();
     let open = |dir: PathBuf| Checkpoint::open(&job, &dir, &feeds, &output, &mut settings);
-    let checkpoint = job.settings()?.checkpoint_dir.map(open).transpose()?;
+    let checkpoint = checkpoint_dir.map(open).transpose()?;
     // Whether the output holds just what tasks write, so that a file that they have made can become part of it.
     let is_plain = job.recode.is_none() && job.taps.is_unused();
 

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use spillfold_error::{Error, Result};
-use spillfold_storage::{Kind, Rename, SUCCESS, Stage, Status, Storage, Uri};
+use spillfold_storage::{Kind, Rename, SUCCESS, Stage, Status, Storage, Uri, if_found};
 
 /// The file or directory being written.
 const NEW: &str = "new";
@@ -37,10 +37,7 @@ pub struct Staging {
 }
 
 pub(crate) fn status_if_any(storage: &dyn Storage, path: &Path) -> io::Result<Option<Status>> {
-    match storage.status(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        status => status.map(Some),
-    }
+    if_found(storage.status(path))
 }
 
 /// Creates `dir` and any missing parents, durably if asked.

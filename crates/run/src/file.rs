@@ -47,10 +47,10 @@ impl Spills {
 
 /// A file that holds runs. If it has a name, they outlive the job's need for them.
 #[derive(Clone)]
-pub(crate) struct RunFile {
-    pub spills: Arc<Spills>,
-    pub file: Arc<dyn TemporaryFile>,
-    pub name: Option<Arc<Path>>,
+pub struct RunFile {
+    pub(crate) spills: Arc<Spills>,
+    pub(crate) file: Arc<dyn TemporaryFile>,
+    pub(crate) name: Option<Arc<Path>>,
 }
 
 impl RunFile {
@@ -101,7 +101,8 @@ impl RunFile {
         Ok((place, FileStore::new(self, place).into_run(marks, bytes)))
     }
 
-    /// Checks every block of the run that was written at `place`, and indexes it anew.
+    /// Checks every block of the run that was written at `place`, and indexes it anew, unless `watch`
+    /// fails first. Damage to a named file is an I/O error.
     pub fn restore(
         &self,
         place: RunPlace,

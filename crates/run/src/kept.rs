@@ -5,11 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use spillfold_error::{Error, KEEP_WORK, Result};
-use spillfold_record::Blocks;
 use spillfold_storage::Storage;
 
-use crate::file::RunFile;
-use crate::{MarkRule, Run, Spills};
+use crate::{RunFile, Spills};
 
 /// Where a run lies in its file, and what tells it from any other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,36 +22,12 @@ pub struct RunPlace {
     pub digest: u32,
 }
 
-/// A file of runs that stay when they have been read.
-#[derive(Clone)]
-pub struct KeptRuns(RunFile);
-
-impl KeptRuns {
-    /// Opens or creates the file at `path`, and cuts it to `len`. `spills` says how runs are
-    /// compressed, and counts them.
+impl RunFile {
+    /// Opens or creates the file at `path`, whose runs stay when they have been read, and cuts it to
+    /// `len`. `spills` says how runs are compressed, and counts them.
     pub fn open(spills: &Arc<Spills>, disk: &dyn Storage, path: &Path, len: u64) -> Result<Self> {
         let file = disk.edit(path, len).map_err(Error::io(KEEP_WORK, path))?.into();
-        Ok(Self(RunFile { spills: spills.clone(), file, name: Some(path.into()) }))
-    }
-
-    /// Writes sorted `records` from `start` on. There is no run if there are none.
-    pub fn write(
-        &self,
-        start: u64,
-        records: &mut dyn Blocks,
-        rule: MarkRule<'_>,
-    ) -> Result<(RunPlace, Option<Run>)> {
-        self.0.write(start, records, rule)
-    }
-
-    /// Checks the run at `place` and indexes it, unless `watch` fails first. Damage is an I/O error.
-    pub fn restore(
-        &self,
-        place: RunPlace,
-        rule: MarkRule<'_>,
-        watch: impl FnMut() -> Result<()>,
-    ) -> Result<Option<Run>> {
-        self.0.restore(place, rule, watch)
+        Ok(Self { spills: spills.clone(), file, name: Some(path.into()) })
     }
 }
 

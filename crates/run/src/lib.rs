@@ -2,7 +2,7 @@
 //!
 //! Both live in memory while they fit, and otherwise in the nameless files of a [`Spills`] area,
 //! where every block has a checksum. Work that must outlive its process goes into named files:
-//! [`KeptRuns`], and [`Frame`]s that say what they are.
+//! [`RunFile`], and [`Frame`]s that say what they are.
 
 mod file;
 mod frames;
@@ -15,8 +15,9 @@ mod spool;
 use spillfold_error::Result;
 use spillfold_memory::Bytes;
 
+pub use file::RunFile;
 pub use frames::{Frame, FrameReader, FrameWriter};
-pub use kept::{KeptRuns, RunPlace};
+pub use kept::RunPlace;
 pub use marks::{MarkRule, Marks};
 pub use range::{KeyRange, RangeReader};
 pub use spills::{Compression, SpillCounts, Spills};

@@ -15,6 +15,14 @@ pub use uri::{Uri, file_uri};
 /// The empty file that marks a directory as a whole result.
 pub const SUCCESS: &str = "_SUCCESS";
 
+/// `None` for what is not there.
+pub fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
 /// A file system. Nothing is durable until it is synced: a file's bytes by syncing the file, and
 /// its name by syncing its directory.
 pub trait Storage: Send + Sync {

@@ -22,7 +22,7 @@ use std::sync::{Arc, Mutex};
 
 use spillfold_error::{Error, KEEP_WORK, Result};
 use spillfold_output::{Append, create_dirs};
-use spillfold_run::{KeptRuns, KeyRange};
+use spillfold_run::{KeyRange, RunFile};
 use spillfold_storage::{Local, Storage, TemporaryFile, Uri};
 
 use super::dealer::Portion;
@@ -143,7 +143,7 @@ impl Checkpoint {
             let file = self.disk.edit(&path, len).map_err(Error::io(KEEP_WORK, &path))?;
             let mut journal = Journal::new(path, Box::new(Tail { file, len }), len, keeping);
             if kind == "map" && job.settings.reduces > 0 {
-                let runs = KeptRuns::open(&job.spills, &*self.disk, &self.file("runs", worker), runs_len)?;
+                let runs = RunFile::open(&job.spills, &*self.disk, &self.file("runs", worker), runs_len)?;
                 journal.runs = Some((runs, runs_len));
             }
             let path = self.dir.join(format!("work/{worker}"));

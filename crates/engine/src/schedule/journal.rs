@@ -14,7 +14,7 @@ use spillfold_codec::Codec;
 use spillfold_error::{Error, KEEP_WORK, Place, Result};
 use spillfold_output::{FileSpec, create_dirs, for_each_file};
 use spillfold_record::Blocks;
-use spillfold_run::{Frame, FrameReader, FrameWriter, KeptRuns, KeyRange, MarkRule, Run, RunPlace};
+use spillfold_run::{Frame, FrameReader, FrameWriter, KeyRange, MarkRule, Run, RunFile, RunPlace};
 use spillfold_storage::{ReadFile, Storage};
 
 use super::Shared;
@@ -211,7 +211,7 @@ pub(crate) struct Journal {
     unsealed: u64,
     keeping: Keeping,
     /// The file that keeps the worker's runs, and its length. Without one they are temporary.
-    pub(super) runs: Option<(KeptRuns, u64)>,
+    pub(super) runs: Option<(RunFile, u64)>,
     pub(super) work_dir: Option<WorkDir>,
 }
 

@@ -17,11 +17,11 @@ use std::sync::mpsc;
 use std::sync::{Arc, Mutex};
 
 use spillfold_error::{Error, USE_TEMPORARY_FILE};
-use spillfold_storage::{Local, Stage, Storage, open_file_limit};
+use spillfold_storage::{Local, Stage, Storage, if_found, open_file_limit};
 
 use super::lease::{self, Lease};
 use super::lock;
-use super::store::{Store, fingerprint, if_found};
+use super::store::{Store, fingerprint};
 
 /// How many files are worked on at once. Most of the time of a small one is spent waiting.
 const FILES_AT_ONCE: usize = 32;

@@ -14,12 +14,12 @@ use hadoop_native::security::user::User;
 use hdfs_native::client::FileStatus;
 use hdfs_native::file::FileReader;
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
-use spillfold_storage::{Kind, Rename, Status};
+use spillfold_storage::{Kind, Rename, Status, if_found};
 
 use super::draft::{Files, below};
 use super::link::{Link, UNREACHABLE};
 use super::lock;
-use super::store::{DIRECTORY, Entry, Object, Store, if_found, text};
+use super::store::{DIRECTORY, Entry, Object, Store, text};
 use crate::Options;
 
 const USUAL_PORT: u16 = 8020;

@@ -10,8 +10,10 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+use spillfold_storage::if_found;
+
 use super::lock;
-use super::store::{Store, if_found};
+use super::store::Store;
 
 const PREFIX: &str = "lock-";
 const RENEWAL: Duration = Duration::from_secs(10);

@@ -12,12 +12,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::list::{PaginatedListOptions, PaginatedListResult, PaginatedListStore};
 use object_store::path::Path as Key;
 use object_store::{GetOptions, ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
-use spillfold_storage::{Kind, Rename, SUCCESS, Status};
+use spillfold_storage::{Kind, Rename, SUCCESS, Status, if_found};
 
 use super::draft::Files;
 use super::link::{Link, UNREACHABLE};
 use super::lock;
-use super::store::{DIRECTORY, Entry, Object, Store, fingerprint, if_found, text};
+use super::store::{DIRECTORY, Entry, Object, Store, fingerprint, text};
 use crate::Options;
 use bucket::Bucket;
 

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::quality::FixedState;
 use spillfold_error::{Error, Result};
-use spillfold_run::{FrameReader, KeptRuns, KeyRange, Run};
+use spillfold_run::{FrameReader, KeyRange, Run, RunFile};
 use spillfold_storage::ReadFile;
 
 use super::Checkpoint;
@@ -80,7 +80,7 @@ struct Checked {
 /// One worker's files.
 struct Files {
     journal: Box<dyn ReadFile>,
-    runs: Option<KeptRuns>,
+    runs: Option<RunFile>,
 }
 
 /// Reads the journals of a checkpoint.
@@ -155,7 +155,7 @@ impl Seals<'_> {
             });
             largest = largest.max(found?);
             let open = |(_, len): &(_, _)| {
-                KeptRuns::open(&job.spills, &*checkpoint.disk, &checkpoint.file("runs", worker), *len)
+                RunFile::open(&job.spills, &*checkpoint.disk, &checkpoint.file("runs", worker), *len)
             };
             let runs =
                 runs.iter().find(|(owner, _)| *owner == worker && kind == "map").map(open).transpose()?;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use spillfold_error::{Error, KEEP_WORK, Result};
 use spillfold_output::{Append, FileSpec, Output, Staging, create_dirs, for_each_file};
-use spillfold_storage::{Rename, Storage};
+use spillfold_storage::{Rename, Storage, if_found};
 
 use super::Checkpoint;
 
@@ -76,10 +76,8 @@ impl Append for KeptResult {
     }
 
     fn has(&self, name: &Path) -> Result<bool> {
-        match self.disk.status(&self.dir.join(name)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-            status => status.map(|_| true).map_err(Error::io(KEEP_WORK, &self.dir)),
-        }
+        let found = if_found(self.disk.status(&self.dir.join(name)));
+        found.map(|found| found.is_some()).map_err(Error::io(KEEP_WORK, &self.dir))
     }
 
     fn append(&self, spec: FileSpec<'_>, bytes: &[u8]) -> Result<()> {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use spillfold_error::{Error, Result};
 use spillfold_output::{Append, Claim, Destination, FileSpec, Output, Staging};
-use spillfold_run::{Compression, KeptRuns, Run, Spills};
+use spillfold_run::{Compression, Run, RunFile, Spills};
 use spillfold_spark::{Assignment, Parcel};
 use spillfold_storage::{Local, Storage};
 
@@ -175,11 +175,11 @@ impl Append for Discarding<'_> {
 }
 
 /// Opens the file in which runs come and go. They are compressed wherever that helps.
-fn open_parcels(task: &Task, shared: &Shared<'_>) -> Result<KeptRuns> {
+fn open_parcels(task: &Task, shared: &Shared<'_>) -> Result<RunFile> {
     let (settings, path) = (shared.settings, &task.assignment.runs);
     let spills =
         Spills::new(Arc::new(Local), settings.temp_dir.clone(), Compression::Lz4, settings.io_size());
-    KeptRuns::open(&spills, &Local, path, Local.status(path).map_err(Error::io("read", path))?.len)
+    RunFile::open(&spills, &Local, path, Local.status(path).map_err(Error::io("read", path))?.len)
 }
 
 /// Merges a map task's runs into one for each reduce task.

@@ -16,12 +16,12 @@ use object_store::PutPayload;
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path as Key;
 use spillfold_memory::Bytes;
-use spillfold_storage::{Local, Rename, SUCCESS, Storage};
+use spillfold_storage::{Local, Rename, SUCCESS, Storage, if_found};
 
 use super::bucket::element;
 use super::{S3, key};
 use crate::network::draft::{Files, below, create_with_parents, for_each_leaf};
-use crate::network::store::{Store, if_found};
+use crate::network::store::Store;
 
 /// S3 takes no more parts than this, and none but the last under 5 MiB.
 const MOST_PARTS: u64 = 10_000;
