@@ -1,227 +1,137 @@
 #!/usr/bin/env python3
-"""Times spillfold beside ClickHouse, Polars, DataFusion and DuckDB on generated data, and checks the answers.
+"""Times spillfold beside ClickHouse, Polars, DataFusion and DuckDB, and checks that the answers agree.
 
-Needs `cargo build --release` and the packages in requirements.txt. Everyone gets two threads and the
-same memory, and writes tab-separated lines in key order; the clock stops when those are on disk.
+Needs `cargo build --release --bins --examples` and the packages in requirements.txt.
+docs/benchmarks.md gives the method.
 """
 
 import argparse
-import importlib
-import os
-import subprocess
+import json
+import re
+import shlex
 import sys
 import tempfile
-import time
-from dataclasses import dataclass
+from dataclasses import asdict
 from pathlib import Path
 
-from timing import RELEASE, best_of
+import duckdb
+from contest.cases import CASES
+from contest.page import Result, write_page
+from contest.peers import PEERS, Task, act_as
+from contest.tables import Tables
+from timing import RELEASE, Timing, best_of
 
-# Each input's name, and its columns. Lines are read as one column, split at a byte that they lack.
-INPUTS = {
-    "text.txt": {"line": "varchar"},
-    "records.txt": {"line": "varchar"},
-    "urls.txt": {"line": "varchar"},
-    "orders.csv": {"id": "varchar", "product": "varchar", "amount": "double"},
-    "customers.csv": {"id": "varchar", "name": "varchar"},
-}
-
-
-@dataclass
-class Workload:
-    inputs: list[str]
-    arguments: list[str]
-    query: str
-    result_types: list[str]
+# A peer's process has this long to start, on top of the time that it must beat.
+START_SECONDS = 1.5
 
 
-AS_TSV = ["--no-header", "--to", "tsv"]
-WORKLOADS = {
-    "wordcount": Workload(
-        ["text.txt"],
-        ["words"],
-        "select k, count(*) as n from (select WORDS as k from text) as w group by k",
-        ["varchar", "bigint"],
-    ),
-    "sort": Workload(["records.txt"], ["sort"], "select line as k from records", ["varchar"]),
-    "distinct": Workload(["urls.txt"], ["distinct"], "select distinct line as k from urls", ["varchar"]),
-    "group-few": Workload(
-        ["orders.csv"],
-        ["group", "-k", "2", "-a", "count(), max(3)", *AS_TSV],
-        "select product as k, count(*) as n, max(amount) as most from orders group by product",
-        ["varchar", "bigint", "double"],
-    ),
-    "group-many": Workload(
-        ["orders.csv"],
-        ["group", "-k", "1", "-a", "max(3)", *AS_TSV],
-        "select id as k, max(amount) as most from orders group by id",
-        ["varchar", "double"],
-    ),
-    "join": Workload(
-        ["orders.csv", "customers.csv"],
-        ["join", "-k", "1", *AS_TSV],
-        "select orders.id as k, product, amount, name from orders join customers on orders.id = customers.id",
-        ["varchar", "varchar", "double", "varchar"],
-    ),
-}
+def our_command(task: Task) -> list[str | Path]:
+    case, first = task.case, task.tables[0]
+    program, *arguments = shlex.split(case.command)
+    inputs = ["-"] if case.is_piped else [str(table.path) for table in task.tables]
+    arguments += [f"-Dspillfold.threads={case.threads}", f"-Dspillfold.temp.dir={task.output.parent}"]
+    arguments += [f"-Dspillfold.memory={case.mebibytes}M"] if case.mebibytes else []
+    if program != "spillfold":
+        return [RELEASE / program, *arguments, *inputs, task.output]
+    if arguments[0] == "streaming":
+        return [RELEASE / program, "streaming", *arguments[1:], "-input", *inputs, "-output", task.output]
+    if first.format == "csv":
+        arguments += ["--format", "csv", "--to", "tsv", "--header" if first.has_header else "--no-header"]
+    return [RELEASE / program, *arguments, *inputs, "-q", "-o", task.output]
 
 
-@dataclass
-class Task:
-    """One workload for one peer."""
-
-    files: list[Path]
-    query: str
-    output: Path
-    mebibytes: int
-
-    def sql(self, words: str) -> str:
-        return self.query.replace("WORDS", words) + " order by k"
-
-
-def delimiter(file: Path) -> str:
-    return "," if file.suffix == ".csv" else "|"
-
-
-def duckdb_reader(file: Path, columns: dict[str, str], separator: str) -> str:
-    return f"read_csv('{file}', columns={columns}, delim='{separator}', header=false, quote='', auto_detect=false)"
+def digest(task: Task, has_header: bool) -> object:
+    """The count and checksum of a result's rows. Peers round sums and respell numbers, so those count as floats."""
+    files = [str(path) for path in [task.output, *task.output.rglob("[!_]*")] if path.is_file() and path.stat().st_size]
+    reader = {
+        "tsv": f"read_csv({files}, delim='\t', quote='\"', header={has_header}, all_varchar=true",
+        "jsonl": f"read_json({files}, format='newline_delimited'",
+        "parquet": f"read_parquet({files}",
+    }[task.format]
+    rows = duckdb.connect(config={"enable_external_file_cache": False}).sql(f"from {reader}, hive_partitioning=false)")
+    cells = [f'"{rows.columns[place]}"' for place in task.case.certain or range(len(rows.columns))]
+    hashes = [
+        f"coalesce(try_cast(try_cast({cell} as double) as float)::varchar, {cell}::varchar, '')" for cell in cells
+    ]
+    return rows.aggregate(f"count(*), sum(hash({', '.join(hashes)}))").fetchall()
 
 
-def run_duckdb(task: Task) -> None:
-    import duckdb
-
-    settings = {"threads": "2", "memory_limit": f"{task.mebibytes}MiB", "preserve_insertion_order": "false"}
-    database = duckdb.connect(config=dict(settings))
-    for file in task.files:
-        database.sql(f"create view {file.stem} as from {duckdb_reader(file, INPUTS[file.name], delimiter(file))}")
-    result = database.sql(task.sql("unnest(string_split(line, ' '))"))
-    result.write_csv(str(task.output), sep="\t", header=False)
+def task_of(name: str, scratch: Path, options: argparse.Namespace) -> Task:
+    case = CASES[name]
+    tables = [Tables(options.data, case.size, options.seed).get(table) for table in case.tables]
+    kind = tables[0].format if tables[0].format in ["jsonl", "parquet"] else "tsv"
+    return Task(case, tables, scratch / f"result.{kind}")
 
 
-def run_chdb(task: Task) -> None:
-    import chdb
+def fastest_peer(name: str, task: Task, peers: list[str], options: argparse.Namespace) -> tuple[str, Timing] | None:
+    """Gives each peer one round, which ends once it has lost. The winner gets the rest, and leaves its output."""
 
-    def table(file: Path) -> str:
-        columns = ", ".join(f"{name} {kind}" for name, kind in INPUTS[file.name].items())
-        layout = "CSV" if file.suffix == ".csv" else "LineAsString"
-        return f"{file.stem} as (select * from file('{file}', {layout}, '{columns}'))"
+    def time(peer: str, rounds: int, patience: float) -> Timing | None:
+        again = [sys.executable, __file__, "--data", options.data, "--seed", str(options.seed)]
+        piped = task.tables[0].path if task.case.is_piped else None
+        command = [*again, "--act-as", peer, name, task.output.parent]
+        return best_of(rounds, command, task.output, own_clock=True, patience=patience, piped=piped)
 
-    # ClickHouse has no cap that it can spill under, so it is told to spill at half of the limit.
-    settings = ["max_threads=2", "join_algorithm='full_sorting_merge'"]
-    for step in ["group_by", "sort"]:
-        settings += [f"max_bytes_before_external_{step}={task.mebibytes << 19}"]
-        settings += [f"max_bytes_ratio_before_external_{step}=0"]
-    query = f"with {', '.join(map(table, task.files))} " + task.sql("arrayJoin(splitByChar(' ', line))")
-    statement = f"insert into function file('{task.output}', TSVRaw) {query} settings {', '.join(settings)}"
-    chdb.query(statement)  # type: ignore[no-untyped-call, unused-ignore]
-
-
-def run_datafusion(task: Task) -> None:
-    import datafusion
-
-    config = datafusion.SessionConfig({"datafusion.optimizer.prefer_hash_join": "false"}).with_target_partitions(2)
-    runtime = datafusion.RuntimeEnvBuilder().with_disk_manager_os().with_fair_spill_pool(task.mebibytes << 20)
-    session = datafusion.SessionContext(config, runtime)
-
-    def csv(separator: str) -> str:
-        return f"options ('format.has_header' 'false', 'format.delimiter' '{separator}')"
-
-    for file in task.files:
-        columns = ", ".join(f"{name} {kind}" for name, kind in INPUTS[file.name].items())
-        session.sql(
-            f"create external table {file.stem} ({columns}) stored as csv location '{file}' {csv(delimiter(file))}"
-        )
-    query, tabs = task.sql("unnest(string_to_array(line, ' '))"), csv("\t")
-    session.sql(f"copy ({query}) to '{task.output}' stored as csv {tabs}").collect()
+    timings: dict[str, Timing] = {}
+    for peer in peers:
+        patience = min((timing.seconds for timing in timings.values()), default=1800) + START_SECONDS
+        if timing := time(peer, 1, patience):
+            timings[peer] = timing
+    if not timings:
+        return None
+    peer = min(timings, key=lambda peer: timings[peer].seconds)
+    rounds = max(options.rounds - 1, peer != peers[-1])
+    later = time(peer, rounds, 1800) if rounds else None
+    return peer, min(timings[peer], later or timings[peer], key=lambda timing: timing.seconds)
 
 
-def run_polars(task: Task) -> None:
-    import polars
-
-    session = polars.SQLContext()
-    for file in task.files:
-        schema = {
-            name: polars.Float64() if kind == "double" else polars.String() for name, kind in INPUTS[file.name].items()
-        }
-        session.register(file.stem, polars.scan_csv(file, has_header=False, separator=delimiter(file), schema=schema))
-    result = session.execute(task.sql("unnest(string_to_array(line, ' '))"))
-    result.sink_csv(task.output, include_header=False, separator="\t", engine="streaming")
-
-
-PEERS = {"chdb": run_chdb, "polars": run_polars, "datafusion": run_datafusion, "duckdb": run_duckdb}
-
-
-def act_as_peer(peer: str, task: Task) -> None:
-    """Runs in a process of its own, and prints the time without the peer's import."""
-    os.chdir(task.output.parent)
-    os.environ.update(POLARS_MAX_THREADS="2", POLARS_OOC_MEMORY_BUDGET_MB=str(task.mebibytes))
-    importlib.import_module(peer)
-    started = time.perf_counter()
-    PEERS[peer](task)
-    with task.output.open("rb") as output:
-        os.fsync(output)
-    print(time.perf_counter() - started)
-
-
-def digest(output: Path, types: list[str]) -> object:
-    import duckdb
-
-    columns = {f"c{number}": kind for number, kind in enumerate(types)}
-    rows = duckdb_reader(output, columns, "\t")
-    return duckdb.connect().sql(f"select count(*), sum(hash({', '.join(columns)})) from {rows}").fetchall()
-
-
-def compare(name: str, task: Task, options: argparse.Namespace) -> bool:
-    workload = WORKLOADS[name]
-    limits = ["-q", "-j", "2", "--memory", f"{task.mebibytes}M", "-o", str(task.output)]
-    command: list[str | Path] = [RELEASE / "spillfold", *workload.arguments, *task.files, *limits]
-    ours = best_of(options.rounds, command, task.output)
-    if ours is None:
-        return False
-    answer, is_sound = digest(task.output, workload.result_types), ours.peak_mebibytes <= task.mebibytes
-    print(f"{name:11}{'spillfold':11}{ours.seconds:7.2f} s{ours.peak_mebibytes:6} MiB", flush=True)
-    for peer in options.peers.split(","):
-        again = [sys.executable, *sys.argv, "--act-as", peer, name, str(task.output)]
-        theirs = best_of(options.rounds, again, task.output, own_clock=True)
-        if theirs is None:
-            print(f"{name:11}{peer:11} failed", flush=True)
-            continue
-        agrees = digest(task.output, workload.result_types) == answer
-        verdict = f"{theirs.seconds / ours.seconds:5.1f} times ours" if agrees else "ANOTHER ANSWER"
-        print(f"{name:11}{peer:11}{theirs.seconds:7.2f} s{theirs.peak_mebibytes:6} MiB  {verdict}", flush=True)
-        is_sound &= agrees
-    return is_sound
+def compare(name: str, scratch: Path, last: Result | None, options: argparse.Namespace) -> Result | str:
+    """The result, or what went wrong."""
+    task = task_of(name, scratch, options)
+    case, first = task.case, task.tables[0]
+    ours = best_of(options.rounds, our_command(task), task.output, piped=first.path if case.is_piped else None)
+    if ours is None or ours.peak_mebibytes > (case.mebibytes or ours.peak_mebibytes):
+        return "spillfold failed or passed its memory"
+    answer = digest(task, has_header=first.has_header)
+    peers = [last.peer] if last and options.only_winners else [peer for peer in PEERS if task.query(peer)]
+    peer, theirs = fastest_peer(name, task, peers, options) or (None, None)
+    if peer is None or theirs is None:
+        return "every peer failed"
+    if digest(task, has_header=False) != answer:
+        return f"{peer} has another answer, in {theirs.seconds:.2f} s against our {ours.seconds:.2f} s"
+    return Result(ours.seconds, ours.peak_mebibytes, peer, theirs.seconds, theirs.peak_mebibytes)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
-    parser.add_argument("--megabytes", type=int, default=2000, help="the size of each input")
+    parser.add_argument("pattern", nargs="?", default="^(?!.*20 GB)", help="a regular expression for the cases' names")
+    parser.add_argument("--data", type=Path, default=RELEASE.parent / "contest", help="keeps the inputs and results")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--memory", type=int, default=512, help="in MiB")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--peers", default=",".join(PEERS))
+    parser.add_argument("--only-winners", action="store_true", help="run only the peer that was fastest last time")
+    parser.add_argument("--write-page", action="store_true", help="put the kept results in docs/benchmarks.md")
     parser.add_argument("--act-as", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
-
-    def task(name: str, output: Path) -> Task:
-        files = [output.parent / file for file in WORKLOADS[name].inputs]
-        return Task(files, WORKLOADS[name].query, output, options.memory)
-
+    options.data = options.data.resolve()
     if options.act_as:
-        peer, name, output = options.act_as
-        return act_as_peer(peer, task(name, Path(output)))
-    faulty = []
-    for name in options.workloads:
-        with tempfile.TemporaryDirectory() as scratch:
-            work = task(name, Path(scratch, "result.txt"))
-            for file in work.files:
-                with file.open("wb") as data:
-                    generate = [str(RELEASE / "generate"), file.stem, str(options.megabytes), str(options.seed)]
-                    subprocess.run(generate, stdout=data, check=True)
-            faulty += [] if compare(name, work, options) else [name]
-    if faulty:
-        sys.exit(f"failed, wrong or over its memory: {', '.join(faulty)}")
+        peer, name, scratch = options.act_as
+        return act_as(peer, task_of(name, Path(scratch), options))
+    options.data.mkdir(parents=True, exist_ok=True)
+    kept, faults = options.data / "results.json", 0
+    results = {name: Result(**result) for name, result in json.loads(kept.read_text()).items()} if kept.exists() else {}
+    if options.write_page:
+        return write_page(results)
+    for name in filter(re.compile(options.pattern).search, CASES):
+        with tempfile.TemporaryDirectory(dir=options.data) as scratch:
+            result = compare(name, Path(scratch), results.get(name), options)
+        print(f"{name:34}{result}", flush=True)
+        if isinstance(result, str):
+            faults += 1
+            continue
+        results[name] = result
+        kept.write_text(json.dumps({name: asdict(result) for name, result in results.items()}, indent=1))
+    if faults:
+        sys.exit(f"{faults} cases went wrong")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Timing one command under a cap on its memory, for the comparison scripts."""
 
-import resource
+import os
+import select
 import subprocess
 import time
 from collections.abc import Sequence
@@ -19,8 +20,6 @@ class Timing:
     seconds: float
     peak_mebibytes: int
     printed: str
-    # In all threads and in the kernel. Other work on the machine moves it far less than it does the clock.
-    processor_seconds: float
 
 
 def peak_kibibytes(pid: int) -> int:
@@ -31,31 +30,38 @@ def peak_kibibytes(pid: int) -> int:
     return 0
 
 
-def processor_seconds_of_children() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def run(command: Sequence[str | Path], patience: float = 600) -> Timing | None:
+def run(command: Sequence[str | Path], patience: float = 600, piped: Path | None = None) -> Timing | None:
     """Runs a command that prints little. Returns None if it fails, or passes the cap or `patience` seconds."""
-    started, peak, before = time.perf_counter(), 0, processor_seconds_of_children()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
-        while child.poll() is None:
+    feeder = subprocess.Popen(["cat", piped], stdout=subprocess.PIPE) if piped else None
+    started, peak = time.perf_counter(), 0
+    with subprocess.Popen(command, stdin=feeder.stdout if feeder else None, stdout=subprocess.PIPE, text=True) as child:
+        end = os.pidfd_open(child.pid)
+        while not select.select([end], [], [], 0.001 + (time.perf_counter() - started) / 100)[0]:
             peak = max(peak, peak_kibibytes(child.pid))
             if peak >> 10 > MOST_MEBIBYTES or time.perf_counter() - started > patience:
                 child.kill()
-            time.sleep(0.002)
-        seconds, processor = time.perf_counter() - started, processor_seconds_of_children() - before
-        return Timing(seconds, peak >> 10, child.communicate()[0], processor) if child.returncode == 0 else None
+        seconds, printed = time.perf_counter() - started, child.communicate()[0]
+        os.close(end)
+    if feeder:
+        feeder.kill()
+        feeder.wait()
+    return Timing(seconds, peak >> 10, printed) if child.returncode == 0 else None
 
 
-def best_of(rounds: int, command: Sequence[str | Path], output: Path, own_clock: bool = False) -> Timing | None:
+def best_of(
+    rounds: int,
+    command: Sequence[str | Path],
+    output: Path,
+    own_clock: bool = False,
+    patience: float = 600,
+    piped: Path | None = None,
+) -> Timing | None:
     """The quickest of some runs. With `own_clock` the command prints its time, which leaves its start-up out."""
     timings = []
     for _ in range(rounds):
         subprocess.run(["rm", "-rf", output], check=True)
-        subprocess.run(["sync"], check=True)
-        timing = run(command)
+        os.sync()
+        timing = run(command, patience, piped)
         if timing is None:
             return None
         if own_clock:
