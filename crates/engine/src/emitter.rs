@@ -66,6 +66,14 @@ impl Emitter<'_, Vec<u8>, Vec<u8>> {
         self.untyped.push(key, value)
     }
 
+    /// Sends a record into which the mapper has itself folded so many `records`, so that a
+    /// [`Profile`](crate::Profile) still knows how heavy its key is.
+    pub fn emit_folded(&mut self, key: &[u8], value: &[u8], records: u64) {
+        self.emit(key, value);
+        let this = &mut self.untyped;
+        this.collector.note_folded(key, records.saturating_sub(1), &mut this.context);
+    }
+
     /// Sends the `count` records of a block, of which only the last may end past [`BATCH_SIZE`].
     pub(crate) fn emit_block(&mut self, block: &[u8], count: usize) {
         let this = &mut self.untyped;

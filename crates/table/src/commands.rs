@@ -8,6 +8,7 @@ mod group;
 mod header;
 mod input;
 mod join;
+mod key_numbers;
 mod rejects;
 mod resort;
 mod rows;

@@ -42,49 +42,32 @@ impl<'a> Grid<'a> {
         let grid = *self;
         (0..grid.count).map(
             #[inline(always)]
-            move |index| {
-                let starts = &grid.starts[index * grid.stride..][..grid.first.starts.len()];
-                match grid.places.get(index) {
-                    Some(place) => {
-                        let (raw, len) =
-                            (&grid.first.source.chunk.bytes[place.clone()], grid.first.tokens.len());
-                        Row {
-                            starts,
-                            raw,
-                            at: place.start,
-                            tokens: &grid.tokens[index * len..][..len],
-                            ..grid.first
-                        }
-                    }
-                    None if grid.count == 1 => grid.first,
-                    None if grid.first.shape == Shape::Tagged => grid.tagged_row(index),
-                    None => borrowed(grid.first.source, starts, grid.first.shape),
-                }
-            },
+            move |index| grid.row(index),
         )
     }
 
-    /// As [`column`](Self::column), for the first `cells` of each row of a Parquet file, with their tags.
     #[inline(always)]
-    pub(crate) fn first_cells(
-        &self,
-        cells: usize,
-    ) -> (&'a [u8], impl Iterator<Item = Range<usize>> + use<'a>) {
-        let Self { starts, stride, .. } = *self;
-        let place = move |index: usize| {
-            starts[index * stride] as usize - 1..starts[index * stride + cells] as usize - 1
-        };
-        (self.first.data, (0..self.count).map(place))
+    pub(crate) fn row(&self, index: usize) -> Row<'a> {
+        let (first, starts) = (self.first, &self.starts[index * self.stride..][..self.first.starts.len()]);
+        match self.places.get(index) {
+            Some(place) => {
+                let (raw, len) = (&first.source.chunk.bytes[place.clone()], first.tokens.len());
+                Row { starts, raw, at: place.start, tokens: &self.tokens[index * len..][..len], ..first }
+            }
+            None if self.count == 1 => first,
+            None if first.shape == Shape::Tagged => Row { starts, at: first.at + index, ..first },
+            None => borrowed(first.source, starts, first.shape),
+        }
     }
 
-    /// One row of a Parquet file.
+    /// As [`column`](Self::column), but a cell of a Parquet file has its tag, so that a null is not empty text.
     #[inline(always)]
-    pub(crate) fn tagged_row(&self, index: usize) -> Row<'a> {
-        Row {
-            starts: &self.starts[index * self.stride..][..self.first.starts.len()],
-            at: self.first.at + index,
-            ..self.first
-        }
+    pub(crate) fn spellings(
+        &self,
+        column: usize,
+    ) -> (&'a [u8], impl Iterator<Item = Range<usize>> + use<'a>) {
+        let ((data, places), tag) = (self.column(column), usize::from(self.first.shape == Shape::Tagged));
+        (data, places.map(move |place| place.start - tag..place.end))
     }
 
     /// The type of a column, if its cells are plain values.

@@ -1,34 +1,20 @@
 //! Keys made of columns, in an encoding whose byte order is their order.
 //!
-//! Text is encoded as the engine encodes a part of a key; the last part may stand as it is. A number is
-//!
-//! ```text
-//! class and exponent (2) | its first 18 digits (8) | further digits, without zeros at the end | 0
-//! ```
-//!
-//! with all but the class inverted if it is negative. A column with a type has that type's encoding. A descending
-//! part is inverted as a whole.
+//! Text is encoded as the engine encodes a part of a key; the last part may stand as it is. A [number] has an
+//! encoding of its own, and a column with a type has that type's. A descending part is inverted as a whole.
+
+mod number;
 
 use spillfold_cell::Type;
 use std::convert::Infallible;
 
 use spillfold_error::BadRecord;
 use spillfold_memory::Bytes;
-use spillfold_record::block::load;
 use spillfold_record::{encode_bytes_part, invert};
 
 use crate::decimal::Decimal;
-use crate::number::{Number, POWERS, Rare, SMALL_DIGITS};
 use crate::{ReadOptions, Row};
-
-/// The class of zero. Finite numbers lie to either side of it, further by the size of their exponent.
-const ZERO: u16 = 0x8000;
-const EXPONENT_BIAS: i32 = 0x4000;
-const NEGATIVE_INFINITY: u16 = 0;
-const INFINITY: u16 = u16::MAX - 2;
-const NOT_A_NUMBER: u16 = u16::MAX - 1;
-const EMPTY: u16 = u16::MAX;
-const NUMBER_HEAD: usize = 10;
+pub(crate) use number::{decode_number, encode_number};
 
 /// One column of a key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -126,18 +112,6 @@ impl RowKey {
         Ok(())
     }
 
-    /// As [`encode`](Self::encode), where every part has a type.
-    #[inline(always)]
-    pub fn encode_typed(&self, row: &Row<'_>, out: &mut Bytes) {
-        for part in &self.parts {
-            let start = out.len();
-            part.typed.expect("it has a type").write_key(row.plain(part.column), out);
-            if part.descending {
-                invert(&mut out[start..]);
-            }
-        }
-    }
-
     /// The size of a closed key of columns at the start of `encoded`.
     pub fn len_in(&self, encoded: &[u8]) -> usize {
         self.parts.iter().fold(0, |at, part| at + part.len_in(&encoded[at..]))
@@ -218,109 +192,9 @@ impl Part {
         if let Some(kind) = self.typed {
             return kind.key_len(encoded, flip);
         }
-        let (skipped, end) = match self.numeric {
-            true if (encoded[0] ^ flip) < ZERO.to_be_bytes()[0] => (NUMBER_HEAD, !flip),
-            true => (NUMBER_HEAD, flip),
-            false => (0, flip),
-        };
-        skipped + 1 + memchr::memchr(end, &encoded[skipped..]).expect("every part has an end")
-    }
-}
-
-#[inline]
-pub(crate) fn encode_number(number: &Number, out: &mut Bytes) {
-    // The number is 0.DIGITS times ten to the exponent.
-    let finite = |negative: bool, exponent: i32| {
-        let distance = (exponent + EXPONENT_BIAS) as u16;
-        if negative { ZERO - distance } else { ZERO + distance }
-    };
-    let (class, first, further): (u16, u64, &[u8]) = match number {
-        Number::Empty => (EMPTY, 0, b""),
-        Number::Small(0, _) => (ZERO, 0, b""),
-        Number::Small(mantissa, scale) => {
-            let digits = mantissa.unsigned_abs().ilog10() as usize + 1;
-            let first = mantissa.unsigned_abs() * POWERS[SMALL_DIGITS - digits];
-            (finite(*mantissa < 0, digits as i32 - i32::from(*scale)), first, b"")
+        if self.numeric {
+            return number::number_len(encoded, flip);
         }
-        Number::Rare(rare) => match &**rare {
-            Rare::NotANumber => (NOT_A_NUMBER, 0, b""),
-            Rare::Infinite { negative } => (if *negative { NEGATIVE_INFINITY } else { INFINITY }, 0, b""),
-            Rare::Long { digits, .. } if digits.is_empty() => (ZERO, 0, b""),
-            Rare::Long { negative, digits, exponent } => {
-                let (first, further) = digits.split_at(digits.len().min(SMALL_DIGITS));
-                let first =
-                    first.parse::<u64>().expect("they are digits") * POWERS[SMALL_DIGITS - first.len()];
-                (
-                    finite(*negative, exponent + digits.len() as i32),
-                    first,
-                    further.trim_end_matches('0').as_bytes(),
-                )
-            }
-        },
-    };
-    let flip = if class < ZERO { u64::MAX } else { 0 };
-    out.put(class.to_be_bytes());
-    out.put((first ^ flip).to_be_bytes());
-    further.iter().for_each(|digit| out.push(digit ^ flip as u8));
-    out.push(flip as u8);
-}
-
-/// The number that [`encode_number`] wrote, with no more decimals than it needs.
-pub(crate) fn decode_number(encoded: &[u8]) -> Number {
-    let class = u16::from_be_bytes(load(encoded, 0));
-    let (negative, flip) = (class < ZERO, if class < ZERO { u64::MAX } else { 0 });
-    Number::Rare(Box::new(match class {
-        EMPTY => return Number::Empty,
-        ZERO => return Number::Small(0, 0),
-        NOT_A_NUMBER => Rare::NotANumber,
-        INFINITY | NEGATIVE_INFINITY => Rare::Infinite { negative },
-        _ => {
-            let further = &encoded[NUMBER_HEAD..encoded.len() - 1];
-            let (mut first, mut len) = (u64::from_be_bytes(load(encoded, 2)) ^ flip, SMALL_DIGITS);
-            while further.is_empty() && first.is_multiple_of(10) {
-                (first, len) = (first / 10, len - 1);
-            }
-            let exponent = i32::from(class.abs_diff(ZERO)) - EXPONENT_BIAS - (len + further.len()) as i32;
-            if further.is_empty()
-                && (-(SMALL_DIGITS as i32)..=(SMALL_DIGITS - len) as i32).contains(&exponent)
-            {
-                let mantissa = (first * POWERS[exponent.max(0) as usize]) as i64;
-                return Number::Small(if negative { -mantissa } else { mantissa }, (-exponent).max(0) as u8);
-            }
-            let digits = first
-                .to_string()
-                .chars()
-                .chain(further.iter().map(|digit| char::from(digit ^ flip as u8)))
-                .collect();
-            Rare::Long { negative, digits, exponent }
-        }
-    }))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::decimal::Decimal;
-
-    #[test]
-    fn numbers_sort_by_value_and_come_back() {
-        let ascending = "-inf -1e9999 -12345678901234567890.5 -12345678901234567890 -10 -9.99 -1e-30 0 1e-9999 0.1 \
-                         0.10000000000000000001 0.2 7 9223372036854775808 1e400 inf nan ";
-        let number = |text: &str| ReadOptions::default().number(text.as_bytes()).unwrap();
-        let key = |text: &str| {
-            let mut out = Bytes::new();
-            encode_number(&number(text), &mut out);
-            out.to_vec()
-        };
-        assert!(ascending.split(' ').map(key).is_sorted_by(|a, b| a < b));
-        for text in ascending.split_whitespace() {
-            let back = Decimal::of(decode_number(&key(text))).unwrap();
-            assert!(back.compare(&Decimal::of(number(text)).unwrap()).is_eq(), "{text}");
-            assert_eq!(Part { numeric: true, ..Part::default() }.len_in(&key(text)), key(text).len());
-        }
-        for (a, b) in [("7", "007.000"), ("0", "-0e30"), ("1500", "1.5e3"), ("1", "1.0000000000000000000000")]
-        {
-            assert_eq!(key(a), key(b));
-        }
+        1 + memchr::memchr(flip, encoded).expect("every part has an end")
     }
 }

@@ -99,9 +99,8 @@ impl ReadOptions {
     /// The text at `place` as a number, if it is one.
     #[inline(always)]
     pub(crate) fn number_at(&self, data: &[u8], place: Range<usize>) -> Option<Number> {
-        let (word, len) = word_at(data, place.clone());
-        if let (mantissa, scale @ ..NOT_SHORT) = short(word, len, self.point()) {
-            return Some(Number::Small(mantissa as i64, scale));
+        if let (mantissa, scale @ ..NOT_SHORT) = Numeral::at(data, place.clone()).read(self.point()) {
+            return Some(Number::Small(mantissa, scale));
         }
         self.number(&data[place])
     }
@@ -162,38 +161,63 @@ fn with_few_decimals(value: f64) -> Option<Number> {
         .then_some(Number::Small(mantissa, SCALE))
 }
 
-/// The scale that [`short`] gives for text that it cannot read.
-pub(crate) const NOT_SHORT: u8 = 8;
+/// The scale that [`Numeral::read`] gives for text that it cannot read.
+pub(crate) const NOT_SHORT: u8 = 16;
 
-/// The eight bytes at the start of `place`, and its length if that is no more, or else 0.
-#[inline(always)]
-pub(crate) fn word_at(data: &[u8], place: Range<usize>) -> (u64, u8) {
-    match data.get(place.start..place.start + 8) {
-        Some(word) => {
-            (u64::from_le_bytes(load(word, 0)), if place.len() <= 8 { place.len() as u8 } else { 0 })
-        }
-        None => (0, 0),
-    }
+/// The 16 bytes that end with a cell, as two words.
+#[derive(Clone, Copy)]
+pub(crate) struct Numeral {
+    pub high: u64,
+    pub low: u64,
+    /// How many of them are the cell without its sign, or 0 if it is too long. A minus sign adds 128.
+    pub len: u8,
 }
 
-/// Reads digits and perhaps a point from the first `len` bytes of `word`, as a mantissa and a scale.
-/// It has no branch, so a loop over it runs on vectors.
-#[inline(always)]
-pub(crate) fn short(word: u64, len: u8, point: u8) -> (u64, u8) {
-    const ONES: u64 = u64::MAX / 255;
-    // Digit values, moved to the far end so that what follows the cell becomes leading zeros.
-    let digits = (word ^ (ONES * 0x30)) << ((64 - 8 * u64::from(len)) % 64);
-    let differing = digits ^ (ONES * u64::from(point ^ 0x30));
-    let points = differing.wrapping_sub(ONES) & !differing & (ONES << 7);
-    // The bytes up to the first point, which move up over it.
-    let moved = if points == 0 { 0 } else { points ^ (points - 1) };
-    let digits = (digits << 8 & moved) | (digits & !moved);
-    let scale = (moved.leading_zeros() / 8 % 8) as u8;
-    let is_valid =
-        ((digits.wrapping_add(ONES * 0x76) | digits) & (ONES << 7) == 0) & (len > u8::from(points != 0));
-    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
-    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
-    (fours.wrapping_mul(10_000 << 32 | 1) >> 32, if is_valid { scale } else { NOT_SHORT })
+impl Numeral {
+    #[inline(always)]
+    pub fn at(data: &[u8], place: Range<usize>) -> Self {
+        let Some(bytes) = data.get(place.end.wrapping_sub(16)..place.end) else {
+            return Self { high: 0, low: 0, len: 0 };
+        };
+        let len = place.end - place.start;
+        let is_negative = bytes[len.wrapping_neg() % 16] == b'-';
+        let len = (len as u8).wrapping_add(127 * u8::from(is_negative));
+        Self {
+            high: u64::from_le_bytes(load(bytes, 0)),
+            low: u64::from_le_bytes(load(bytes, 8)),
+            len: if (place.end - place.start).wrapping_sub(1) < 16 { len } else { 0 },
+        }
+    }
+
+    /// Reads digits and perhaps a point, as a mantissa and a scale. It has no branch, so a loop over it runs on vectors.
+    #[inline(always)]
+    pub fn read(self, point: u8) -> (i64, u8) {
+        const ONES: u64 = u64::MAX / 255;
+        let len = u64::from(self.len % 128);
+        // Digit values, with what stands before the cell as leading zeros.
+        let last = |word: u64, count: u64| (word ^ (ONES * 0x30)) & !(u64::MAX >> (4 * count) >> (4 * count));
+        let (high, low) = (last(self.high, len.saturating_sub(8).min(8)), last(self.low, len.min(8)));
+        // The bytes up to the first point, which move up over it.
+        let up_to_point = |digits: u64| {
+            let differing = digits ^ (ONES * u64::from(point ^ 0x30));
+            let points = differing.wrapping_sub(ONES) & !differing & (ONES << 7);
+            if points == 0 { 0 } else { points ^ (points - 1) }
+        };
+        let low_moved = up_to_point(low);
+        let high_moved = if low_moved == 0 { up_to_point(high) } else { u64::MAX };
+        let low = ((low << 8 | high >> 56) & low_moved) | (low & !low_moved);
+        let high = (high << 8 & high_moved) | (high & !high_moved);
+        let scale = (low_moved.leading_zeros() + high_moved.leading_zeros()) / 8 % 16;
+        let strays = |digits: u64| digits.wrapping_add(ONES * 0x76) | digits;
+        let is_valid = ((strays(high) | strays(low)) & (ONES << 7) == 0) & (len > u64::from(high_moved != 0));
+        let value = |digits: u64| {
+            let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+            let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+            (fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i64
+        };
+        let size = value(high) * 100_000_000 + value(low);
+        (if self.len < 128 { size } else { -size }, if is_valid { scale as u8 } else { NOT_SHORT })
+    }
 }
 
 /// Reads a sign, digits and a point, if that makes a small number.
@@ -265,14 +289,13 @@ mod tests {
             let alphabet: &[u8] =
                 if rng.bool() { b"0123456789012345678901234567890." } else { b"09.-/:, \xb0" };
             let bytes: Vec<u8> = (0..24).map(|_| *rng.choice(alphabet).unwrap()).collect();
-            let text = &bytes[..rng.usize(1..24)];
+            let text = &bytes[rng.usize(1..24)..];
             let expected = str::from_utf8(text).ok().and_then(|text| general(text, '.', None));
             let small = expected.clone().filter(|number| matches!(number, Number::Small(..)));
             assert_eq!(plain(text, b'.'), small, "{}", text.escape_ascii());
-            if text.len() <= 8 && text[0] != b'-' {
-                let (word, len) = word_at(&bytes, 0..text.len());
-                let (mantissa, scale) = short(word, len, b'.');
-                let quick = (scale != NOT_SHORT).then_some(Number::Small(mantissa as i64, scale));
+            if text.len() <= 16 {
+                let (mantissa, scale) = Numeral::at(&bytes, 24 - text.len()..24).read(b'.');
+                let quick = (scale != NOT_SHORT).then_some(Number::Small(mantissa, scale));
                 assert_eq!(quick, expected, "{}", text.escape_ascii());
             }
         }

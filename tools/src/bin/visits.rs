@@ -30,9 +30,9 @@ fn main() -> std::process::ExitCode {
             out.emit(Serde(&visit), Serde(&click));
             Ok(())
         })
-        .reduce(|Serde(visit), clicks, out| {
+        .reduce(|visit, clicks, out| {
             let (mut count, mut greatest) = (0u64, String::new());
-            while let Some(Serde(click)) = clicks.try_next()? {
+            while let Some(click) = clicks.try_next()? {
                 count += 1;
                 greatest = greatest.max(click.page);
             }

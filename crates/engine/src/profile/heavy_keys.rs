@@ -38,6 +38,12 @@ impl HeavyKeys {
         }
     }
 
+    /// Takes so many records of one group.
+    pub fn add_many(&mut self, group: &[u8], records: u64) {
+        self.records += records;
+        self.weigh(group, records);
+    }
+
     fn weigh(&mut self, key: &[u8], weight: u64) {
         let new = || (0, key[..key.len().min(LONGEST_KEY)].into(), key.len() <= LONGEST_KEY);
         self.followed.entry(FixedState::default().hash_one(key)).or_insert_with(new).0 += weight;

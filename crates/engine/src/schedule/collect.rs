@@ -7,7 +7,7 @@ use spillfold_buffer::{Batch, Buffer};
 use spillfold_error::{Error, Result};
 use spillfold_memory::{Budget, Bytes};
 use spillfold_record::Blocks;
-use spillfold_record::block::spans;
+use spillfold_record::block::{Span, spans};
 use spillfold_run::Run;
 
 use super::journal::EMITTED_KEYS;
@@ -41,6 +41,16 @@ impl Collector<'_> {
                 sorter.insert(batch, context)
             }
             Self::Unshuffled(write) => write(&batch.block, context),
+        }
+    }
+
+    /// Counts `records` more under `key`, which has no partition before it, as if they had been emitted.
+    pub fn note_folded(&self, key: &[u8], records: u64, context: &mut Context<'_>) {
+        let Self::Sorting(sorter) = self else { return };
+        sorter.add_to_digest([(key, records)].into_iter(), context);
+        if let Some(heavy) = sorter.job.heavy_keys {
+            let prefixed = [&[0; 4][..sorter.shuffle.keys.prefix_len], key].concat();
+            lock(heavy).add_many(sorter.group_of(&prefixed), records);
         }
     }
 
@@ -92,17 +102,24 @@ impl<'a> Sorter<'a> {
     }
 
     fn note_keys(&self, batch: &Batch, context: &mut Context<'_>) {
+        let key = |span: Span| (&span.key(&batch.block)[self.shuffle.keys.prefix_len..], 1);
+        self.add_to_digest(spans(&batch.block).map(key), context);
+        if let Some(heavy) = self.job.heavy_keys {
+            lock(heavy).add(&batch.block, batch.records, |key| self.group_of(key));
+        }
+    }
+
+    /// On Spark, two attempts at a task must emit the same keys as often.
+    fn add_to_digest<'k>(&self, keys: impl Iterator<Item = (&'k [u8], u64)>, context: &mut Context<'_>) {
         if self.job.is_spark_task {
-            let hashes =
-                spans(&batch.block).map(|span| FixedState::default().hash_one(span.key(&batch.block)));
+            let hashes = keys.map(|(key, times)| FixedState::default().hash_one(key).wrapping_mul(times));
             context.summary.counters.add(EMITTED_KEYS, "digest", hashes.fold(0, u64::wrapping_add) as i64);
         }
-        let (Some(heavy), keys, mut scratch) = (self.job.heavy_keys, &self.shuffle.keys, Bytes::new()) else {
-            return;
-        };
-        lock(heavy).add(&batch.block, batch.records, |key| {
-            &key[keys.prefix_len..keys.group_len(key, &mut scratch).unwrap_or(key.len())]
-        });
+    }
+
+    fn group_of<'k>(&self, key: &'k [u8]) -> &'k [u8] {
+        let keys = &self.shuffle.keys;
+        &key[keys.prefix_len..keys.group_len(key, &mut Bytes::new()).unwrap_or(key.len())]
     }
 
     fn insert(&mut self, batch: &Batch, context: &mut Context<'_>) -> Result<()> {

@@ -11,11 +11,13 @@
 //!
 //! So the sort does the work, and a group may be any size. Without such aggregates, the key is the group alone.
 
+mod column;
 mod emit;
-mod few;
 mod parse;
 mod partial;
 mod plan;
+mod tallies;
+mod tally;
 mod totals;
 mod types;
 
@@ -23,6 +25,7 @@ use spillfold_engine::{Job, Summary};
 use spillfold_error::Result;
 
 use super::input::TableInput;
+use super::key_numbers::KeyNumbers;
 use super::{Options, resort};
 use crate::Grids;
 use crate::key::RowKey;
@@ -78,8 +81,10 @@ fn run(
     let (plan, header) = Plan::new(&mut input, key, aggregates, top.is_some())?;
     let (job, files) = input.read(job)?;
     resort::run(header.apply(job)?, top.map(|top| resort::Order { limit: Some(top) }), |job| {
+        let memory = KeyNumbers::memory(&job.settings()?);
         let mut mapped = job
-            .map_inputs([files.wrap_format(Grids).map_with(|| Partials::new(&plan))])
+            .holding_per_task(memory)
+            .map_inputs([files.wrap_format(Grids).map_with(|| Partials::new(&plan, memory))])
             .show_keys(|key| plan.key.show(key));
         if plan.key.closed {
             mapped = mapped.group_by_prefix(|key| plan.key.len_in(key));

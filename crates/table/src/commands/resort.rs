@@ -3,10 +3,11 @@
 use spillfold_engine::{Context, Input, Job, Mapper, Reducer, Summary, Values};
 use spillfold_error::{Result, TaskResult};
 use spillfold_output::Destination;
-use spillfold_record::block::{Draft, whole_spans};
+use spillfold_record::block::{Draft, load, whole_spans};
 use spillfold_run::Spool;
 use spillfold_split::{Chunk, Head, InputFormat, Sink, Source};
 
+use super::key_numbers::KeyNumbers;
 use super::rows::{Out, end_line, write_line};
 use super::top::Leaders;
 
@@ -79,12 +80,18 @@ fn sort(job: Job<'_>, lines: Spool, order: Order) -> Result<Summary> {
         });
         return job.map_inputs([input]).reduce_each(|_, line, out| write_line(line, out)).run();
     };
-    let memory = Leaders::memory(&job.settings()?);
-    let input = input(lines)?.map_with(move || Leading(Leaders::new(limit, memory)));
-    job.holding_per_task(memory).map_inputs([input]).reduce_with(|| Limited(limit)).run()
+    let most_memory = KeyNumbers::memory(&job.settings()?);
+    let memory = Some(Leaders::memory(limit)).filter(|memory| *memory <= most_memory);
+    let input =
+        input(lines)?.map_with(move || Leading { leaders: memory.map(|_| Leaders::new(limit)), limit });
+    job.holding_per_task(memory.unwrap_or(0)).map_inputs([input]).reduce_with(|| Limited(limit)).run()
 }
 
-struct Leading(Leaders);
+/// Emits the lines that may be among the first `limit`, by their counts.
+struct Leading {
+    leaders: Option<Leaders>,
+    limit: u64,
+}
 
 impl Mapper<Records> for Leading {
     type Key = Vec<u8>;
@@ -92,7 +99,9 @@ impl Mapper<Records> for Leading {
     const SEES_SPLITS: bool = false;
 
     fn map(&mut self, (key, line): (&[u8], &[u8]), out: &mut Out<'_>) -> TaskResult {
-        if self.0.admits(&[], key) {
+        let rank = u64::from_be_bytes(load(key, 0)).into();
+        if self.leaders.as_ref().is_none_or(|leaders| leaders.admit(rank)) {
+            self.leaders.iter_mut().for_each(|leaders| leaders.add(rank, self.limit));
             out.emit(key, line);
         }
         Ok(())

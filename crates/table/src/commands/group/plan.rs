@@ -1,17 +1,19 @@
 //! What a grouping keeps for each group, and how a row adds to it.
 
 use spillfold_cell::Type;
-use spillfold_error::{Error, Result};
+use spillfold_error::{BadRecord, Error, Result};
+use spillfold_memory::Bytes;
 
 use super::parse::{Aggregate, Function};
 use super::partial::{Measure, Pick, Slots};
 use crate::columns::index_in;
 use crate::commands::header::Header;
 use crate::commands::input::TableInput;
+use crate::commands::rows::Position;
 use crate::decimal::Decimal;
 use crate::key::RowKey;
 use crate::writer::Writer;
-use crate::{Format, ReadOptions};
+use crate::{Format, ReadOptions, Row};
 
 /// A stream's number is one byte of the key.
 const MOST_STREAMS: usize = u8::MAX as usize;
@@ -51,6 +53,8 @@ pub(super) struct Plan<'o> {
     pub key_picks: Vec<Option<usize>>,
     pub key_width: usize,
     pub slots: Slots,
+    /// The columns whose numbers are measured.
+    pub measured: Vec<usize>,
     pub streams: Vec<Stream>,
     pub outputs: Vec<Output>,
     pub writer: Writer,
@@ -170,7 +174,12 @@ impl<'o> Plan<'o> {
         let always_one_row = key.parts.is_empty() && key.whole.is_none();
         let (slots, streams, options) =
             (Slots::new(&needs.measures, needs.picks), needs.streams, &input.options.read);
+        let mut measured = Vec::new();
+        for slot in slots.fixed.iter().filter(|slot| slot.measure.reads_number()) {
+            index_in(&mut measured, slot.column);
+        }
         let plan = Self {
+            measured,
             key,
             key_picks,
             key_width,
@@ -186,5 +195,40 @@ impl<'o> Plan<'o> {
             always_one_row,
         };
         Ok((plan, header))
+    }
+
+    /// The place of a column among those that are measured.
+    #[inline]
+    pub fn place_of(&self, column: usize) -> usize {
+        self.measured.iter().position(|measured| *measured == column).expect("it is measured")
+    }
+
+    /// A cell that aggregates do not skip.
+    #[inline]
+    pub fn text<'r>(&self, row: &Row<'r>, column: usize) -> Option<&'r [u8]> {
+        let is_missing = |text: &[u8]| self.options.missing.iter().any(|missing| missing.as_bytes() == text);
+        match row.type_of(column) {
+            Some(kind) => row.plain(column).filter(|text| !kind.is_bytes() || !is_missing(text)),
+            None => Some(row.cell(column)).filter(|text| !text.is_empty() && !is_missing(text)),
+        }
+    }
+
+    /// Appends the key of a row's partial result.
+    #[inline(always)]
+    pub fn encode_key(&self, row: &Row<'_>, out: &mut Bytes) -> Result<(), BadRecord> {
+        self.key.encode(row, self.options, out).map(|()| out.put_first([0], self.key.closed.into()))
+    }
+
+    /// Appends the picks of a row's partial result.
+    #[inline]
+    pub fn start_picks(&self, row: &Row<'_>, position: Position, out: &mut Bytes) {
+        for pick in &self.slots.picks {
+            let text = if pick.of_key { Some(row.cell(pick.column)) } else { self.text(row, pick.column) };
+            pick.start(
+                position,
+                text.map(|text| if self.picks_tokens { row.token(pick.column) } else { text }),
+                out,
+            );
+        }
     }
 }

@@ -1,0 +1,95 @@
+//! The numbers of one column of a grid.
+
+use spillfold_cell::Type;
+use spillfold_error::BadRecord;
+use spillfold_memory::simd;
+use spillfold_record::block::load;
+
+use super::partial::NO_NUMBER;
+use crate::number::{NOT_SHORT, Number, Numeral};
+use crate::{Grid, ReadOptions};
+
+#[derive(Default)]
+pub(super) struct Column {
+    pub mantissas: Vec<i64>,
+    /// [`NO_NUMBER`] for an empty cell, and for a number that is too long. Its mantissa is then 0, or 1 if it is there.
+    pub scales: Vec<u8>,
+    pub has_long: bool,
+    /// The first of the two words of each cell's text.
+    highs: Vec<u64>,
+}
+
+impl Column {
+    pub fn read(&mut self, grid: &Grid<'_>, column: usize, options: &ReadOptions) -> Result<(), BadRecord> {
+        self.mantissas.resize(grid.count(), 0);
+        self.scales.resize(grid.count(), 0);
+        self.has_long = false;
+        if let Some(kind) = grid.type_of(column).filter(|kind| !kind.is_bytes()) {
+            self.read_plain(grid, column, kind, options);
+        } else if self.read_short(grid, column, options.point()) {
+            let (data, places) = grid.column(column);
+            for (index, place) in places.enumerate() {
+                if self.scales[index] == NOT_SHORT {
+                    let refusal = || options.not_a_number(&grid.row(index), column);
+                    self.set(index, options.number(&data[place]).ok_or_else(refusal)?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads all cells at once, and returns whether any is left as [`NOT_SHORT`].
+    fn read_short(&mut self, grid: &Grid<'_>, column: usize, point: u8) -> bool {
+        self.highs.resize(grid.count(), 0);
+        let (highs, lows, lens) = (&mut self.highs[..], &mut self.mantissas[..], &mut self.scales[..]);
+        let (data, places) = grid.column(column);
+        for (place, ((high, low), len)) in places.zip(highs.iter_mut().zip(&mut *lows).zip(&mut *lens)) {
+            let numeral = Numeral::at(data, place);
+            (*high, *low, *len) = (numeral.high, numeral.low as i64, numeral.len);
+        }
+        simd::widest(
+            #[inline(always)]
+            || {
+                let mut worst = 0;
+                for ((high, low), len) in highs.iter().zip(lows).zip(lens) {
+                    (*low, *len) = Numeral { high: *high, low: *low as u64, len: *len }.read(point);
+                    worst = worst.max(*len);
+                }
+                worst == NOT_SHORT
+            },
+        )
+    }
+
+    fn read_plain(&mut self, grid: &Grid<'_>, column: usize, kind: Type, options: &ReadOptions) {
+        let (data, places) = grid.column(column);
+        // The bits that a value lacks of a word, if it always fits a mantissa.
+        let unused = match kind.width() {
+            Some(width @ (4 | 8)) if !kind.is_float() && !kind.is_unsigned() => 64 - 8 * width,
+            _ => {
+                return places.enumerate().for_each(|(index, place)| {
+                    self.set(index, options.number_of(kind, &data[place]).expect("its type is of numbers"))
+                });
+            }
+        };
+        let own_scale = kind.scale();
+        for (place, (mantissa, scale)) in places.zip(self.mantissas.iter_mut().zip(&mut self.scales)) {
+            let number = i64::from_le_bytes(load(data, place.start)) << unused >> unused;
+            (*mantissa, *scale) = if place.end > place.start { (number, own_scale) } else { (0, NO_NUMBER) };
+        }
+    }
+
+    #[inline]
+    pub fn is_long(&self, index: usize) -> bool {
+        self.has_long && (self.mantissas[index], self.scales[index]) == (1, NO_NUMBER)
+    }
+
+    #[inline]
+    fn set(&mut self, index: usize, number: Number) {
+        self.has_long |= matches!(number, Number::Rare(_));
+        (self.mantissas[index], self.scales[index]) = match number {
+            Number::Small(mantissa, scale) => (mantissa, scale),
+            Number::Empty => (0, NO_NUMBER),
+            Number::Rare(_) => (1, NO_NUMBER),
+        };
+    }
+}
