@@ -17,6 +17,7 @@
 mod aggregate;
 mod archive;
 mod arguments;
+mod attempt_dirs;
 mod combiner;
 mod command;
 mod environment;
@@ -30,6 +31,7 @@ mod plan;
 mod process;
 mod records;
 mod reducer;
+mod run;
 mod shuffle;
 mod task;
 mod workspace;
@@ -108,6 +110,11 @@ impl Streaming {
         parsed
             .map(|(arguments, config)| (Self(arguments), config))
             .map_err(|error| Failure::new(error, false))
+    }
+
+    /// The inputs and the output, as the command line names them.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.0.inputs.iter().flat_map(|list| arguments::paths(list)).chain([&*self.0.output])
     }
 
     /// Runs as `job`, which has the configuration from [`parse`](Self::parse), any hooks, and no

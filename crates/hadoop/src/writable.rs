@@ -1,7 +1,5 @@
 //! Hadoop's `Writable` types, as they are stored.
 
-use std::io::Write;
-
 use spillfold_error::{BadRecord, TaskResult};
 use spillfold_memory::Bytes;
 use spillfold_record::Text;
@@ -36,25 +34,12 @@ pub enum Writable<'a> {
 impl<'a> Writable<'a> {
     /// The bytes of a `Text` or `BytesWritable`, or the reason to reject the record.
     pub fn bytes(self) -> Result<&'a [u8], BadRecord> {
-        match self {
-            Self::Text(bytes) | Self::Bytes(bytes) => Ok(bytes),
-            _ => Err(self.is_not("text or bytes")),
-        }
-    }
-
-    /// The value of any of the integer classes, or the reason to reject the record.
-    pub fn integer(self) -> Result<i64, BadRecord> {
-        if let Self::Integer(number) = self { Ok(number) } else { Err(self.is_not("an integer")) }
-    }
-
-    fn is_not(self, wanted: &str) -> BadRecord {
         let found = match self {
-            Self::Text(_) => "Text".into(),
-            Self::Bytes(_) => "BytesWritable".into(),
+            Self::Text(bytes) | Self::Bytes(bytes) => return Ok(bytes),
             Self::Other { class, .. } => class.into(),
             short => format!("{short:?}"),
         };
-        BadRecord(format!("the job expects {wanted} and found {found}; check the file's classes"))
+        Err(BadRecord(format!("the job expects text or bytes and found {found}; check the file's classes")))
     }
 }
 
@@ -65,9 +50,12 @@ impl Text for Writable<'_> {
             Self::Null => false,
             Self::Text(text) => text.write_text(out),
             Self::Bytes(bytes) | Self::Other { bytes, .. } => {
+                let digit = |half: u8| b"0123456789abcdef"[usize::from(half)];
                 for (index, byte) in bytes.iter().enumerate() {
-                    let space = if index == 0 { "" } else { " " };
-                    write!(out, "{space}{byte:02x}").expect("memory takes every write");
+                    if index > 0 {
+                        out.push(b' ');
+                    }
+                    out.put([digit(byte >> 4), digit(byte & 15)]);
                 }
                 true
             }
@@ -208,6 +196,13 @@ pub(crate) fn put_text(text: &[u8], out: &mut Bytes) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn bytes_are_shown_in_hexadecimal() {
+        let mut out = Bytes::new();
+        Writable::Bytes(&[0, 0x1f, 0xa0]).write_text(&mut out);
+        assert_eq!(&out[..], b"00 1f a0");
+    }
 
     #[test]
     fn variable_integers_are_hadoops() {

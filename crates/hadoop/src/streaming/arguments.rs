@@ -29,6 +29,50 @@ fn several(option: &str, rest: &mut Peekable<impl Iterator<Item = String>>) -> R
     if values.is_empty() { Err(needs_value(option)) } else { Ok(values) }
 }
 
+/// Takes the value of an option that may be repeated only with the same one.
+fn set_once(slot: &mut Option<String>, option: &str, value: Option<String>) -> Result<()> {
+    match slot.replace(value.ok_or_else(|| needs_value(option))?) {
+        Some(first) if Some(&first) != slot.as_ref() => {
+            Err(Error::Usage(format!("{option} is given twice; keep one")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The name and value of a `-cmdenv`.
+fn variable(definition: &str) -> Result<(String, String)> {
+    match definition.split_once('=') {
+        Some((name, value)) if !name.is_empty() => Ok((name.into(), value.into())),
+        _ => Err(Error::Usage(format!("-cmdenv takes NAME=VALUE, not {definition:?}"))),
+    }
+}
+
+/// The options that set properties, over any `-D`.
+#[derive(Default)]
+struct Overrides {
+    reduces: Option<String>,
+    io: Option<String>,
+    is_lazy: bool,
+}
+
+impl Overrides {
+    fn apply(self, config: &mut Config) -> Result<()> {
+        if let Some(count) = self.reduces {
+            let refusal = |_| Error::Usage(format!("-numReduceTasks takes a number from 0, not {count:?}"));
+            config.set(key::REDUCES, count.parse::<u32>().map_err(refusal)?);
+        }
+        if let Some(io) = &self.io {
+            for end in ["map.input", "map.output", "reduce.input", "reduce.output"] {
+                config.set(&format!("stream.{end}"), io);
+            }
+        }
+        if self.is_lazy {
+            config.set(key::LAZY_OUTPUT, true);
+        }
+        Ok(())
+    }
+}
+
 impl Arguments {
     /// What the job does, whatever its input and output.
     pub fn purpose(&self) -> String {
@@ -42,19 +86,12 @@ impl Arguments {
         arguments: impl Iterator<Item = String>,
     ) -> Result<(Self, Config)> {
         let (mut parsed, mut rest) = (Self::default(), arguments.peekable());
-        let (mut output, mut reduces, mut io, mut is_lazy) = (None, None, None, false);
+        let (mut output, mut overrides) = (None, Overrides::default());
         while let Some(option) = rest.next() {
             if generic.accept(&option, || rest.next())? {
                 continue;
             }
-            let mut once = |slot: &mut Option<String>| match slot
-                .replace(rest.next().ok_or_else(|| needs_value(&option))?)
-            {
-                Some(first) if Some(&first) != slot.as_ref() => {
-                    Err(Error::Usage(format!("{option} is given twice; keep one")))
-                }
-                _ => Ok(()),
-            };
+            let mut once = |slot: &mut Option<String>| set_once(slot, &option, rest.next());
             let mut stands_for = |successor: &str, values: Vec<String>| {
                 values.into_iter().try_for_each(|value| generic.accept(successor, || Some(value)).map(drop))
             };
@@ -63,20 +100,15 @@ impl Arguments {
                 "mapper" => once(&mut parsed.mapper)?,
                 "combiner" => once(&mut parsed.combiner)?,
                 "reducer" => once(&mut parsed.reducer)?,
-                "numReduceTasks" => once(&mut reduces)?,
+                "numReduceTasks" => once(&mut overrides.reduces)?,
                 "inputformat" => once(&mut parsed.input_format)?,
                 "outputformat" => once(&mut parsed.output_format)?,
                 "partitioner" => once(&mut parsed.partitioner)?,
-                "io" => once(&mut io)?,
-                "lazyOutput" => is_lazy = true,
+                "io" => once(&mut overrides.io)?,
+                "lazyOutput" => overrides.is_lazy = true,
                 "input" => parsed.inputs.extend(several(&option, &mut rest)?),
                 "cmdenv" => {
-                    let definition = rest.next().ok_or_else(|| needs_value(&option))?;
-                    let pair = definition.split_once('=').filter(|(name, _)| !name.is_empty());
-                    let (name, value) = pair.ok_or_else(|| {
-                        Error::Usage(format!("-cmdenv takes NAME=VALUE, not {definition:?}"))
-                    })?;
-                    parsed.environment.push((name.into(), value.into()));
+                    parsed.environment.push(variable(&rest.next().ok_or_else(|| needs_value(&option))?)?)
                 }
                 // These are paths, where `-files` takes URIs.
                 "file" => {
@@ -110,19 +142,11 @@ impl Arguments {
         parsed.output =
             output.ok_or_else(|| Error::Usage("-input and -output are required; -help says more".into()))?;
 
+        if parsed.reducer.take_if(|reducer| reducer == "NONE").is_some() {
+            overrides.reduces = Some("0".into());
+        }
         let mut config = generic.load()?;
-        if let Some(count) =
-            parsed.reducer.take_if(|reducer| reducer == "NONE").map(|_| "0".into()).or(reduces)
-        {
-            let refusal = |_| Error::Usage(format!("-numReduceTasks takes a number from 0, not {count:?}"));
-            config.set(key::REDUCES, count.parse::<u32>().map_err(refusal)?);
-        }
-        for end in ["map.input", "map.output", "reduce.input", "reduce.output"] {
-            io.iter().for_each(|io| _ = config.set(&format!("stream.{end}"), io));
-        }
-        if is_lazy {
-            config.set(key::LAZY_OUTPUT, true);
-        }
+        overrides.apply(&mut config)?;
         Ok((parsed, config))
     }
 }

@@ -2,18 +2,30 @@
 //! on it whenever that is full and at the end.
 
 use spillfold_buffer::{Batch, Buffer};
-use spillfold_engine::Emitter;
+use spillfold_engine::{Emitter, Summary};
 use spillfold_error::Result;
 use spillfold_memory::{Budget, Bytes};
 use spillfold_record::Blocks;
 use spillfold_record::block::{Draft, spans};
 use spillfold_record::tag::Tag;
 
-use super::job::{COMBINED, Run};
 use super::mapper::Shuffled;
 use super::plan::Stage;
 use super::process::TRANSFER;
+use super::run::{Run, add_counters};
 use super::task::Task;
+
+/// The counters of the records that go into combiners and come out. As counters, they come back from
+/// checkpoints and from Spark with their tasks. No command can name this group, which has a comma.
+const COMBINED: &str = "spillfold,combined";
+
+/// Moves the combiners' counters to the built-in counts, in which the engine took their output for the mappers'.
+pub(super) fn settle_counts(summary: &mut Summary) {
+    let combined = summary.counters.take_group(COMBINED);
+    let [taken, given] = ["in", "out"].map(|name| combined.get(name).map_or(0, |count| *count as u64));
+    (summary.combine_input_records, summary.combine_output_records) = (taken, given);
+    summary.map_output_records = summary.map_output_records + taken - given;
+}
 
 pub(super) struct Combiner<'a> {
     run: &'a Run<'a>,
@@ -86,7 +98,8 @@ impl<'a> Combiner<'a> {
         let (mut sorted, mut block) = (self.buffer.sort(), Bytes::new());
         while sorted.fill(&mut block)? {
             for span in spans(&block) {
-                run.feed(stage, span.key(&block), &span.value(&block)[self.tag.len..], &mut task.input);
+                let key = run.order.key(span.key(&block));
+                run.feed(stage, key, &span.value(&block)[self.tag.len..], &mut task.input);
             }
             block.clear();
             if task.is_full() {
@@ -94,7 +107,7 @@ impl<'a> Combiner<'a> {
             }
         }
         let counters = task.finish(receive)?;
-        super::job::add_counters(&counters, out);
+        add_counters(&counters, out);
         out.count(COMBINED, "out", given);
         self.buffer.clear();
         Ok(())

@@ -14,7 +14,7 @@ use super::task::Identity;
 use crate::local_path;
 
 /// Names and values. Of two with one name, the later counts.
-type Variables = Vec<(String, OsString)>;
+pub(super) type Variables = Vec<(String, OsString)>;
 
 pub(super) struct Environment {
     /// What the IDs of the job, its tasks and their attempts share.

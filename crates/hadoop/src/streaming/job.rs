@@ -1,33 +1,31 @@
 //! Putting a Streaming job together on the engine.
 
-use std::path::Path;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use spillfold_engine::{Config, Context, Counters, Input, Job, MapInput, PartNames, Settings, Summary, key};
+use spillfold_engine::{Config, Input, Job, MapInput, PartNames, Settings, Summary, key};
 use spillfold_error::{Error, Result};
-use spillfold_memory::Bytes;
 use spillfold_split::{Cutting, InputFormat, Listing, Source, extents};
 use spillfold_storage::{SUCCESS, open_file_limit};
 
 use super::arguments::{Arguments, paths};
 use super::environment::{Environment, uri};
 use super::mapper::{Aggregated, Keyed, Plain, Shuffled, StreamMapper};
-use super::plan::{InputKind, OutputKind, Plan, Stage};
+use super::plan::{InputKind, OutputKind, Plan};
 use super::process::TRANSFER;
-use super::records::{NULL, Output, TextSequenceFile};
+use super::records::{Output, TextSequenceFile};
 use super::reducer::StreamReducer;
+use super::run::Run;
 use super::shuffle::{Order, PARTITIONER, Partitioner};
 use super::workspace::Workspace;
-use super::{Event, Failure, Listener, aggregate};
+use super::{Failure, Listener, aggregate, combiner};
 use crate::options::{COMPARATOR, refuse_unhonoured};
 use crate::uri::{CACHE_ARCHIVES, CACHE_FILES, cached, qualified};
 use crate::{FixedLengthInput, KeyValueInput, SequenceFileInput, TextInput};
 
 const INPUTS: &str = "mapreduce.input.fileinputformat.inputdir";
 const MOST_DISTINCT: &str = "aggregate.max.num.unique.values";
-
-/// The counters of the records that go into combiners and come out. No command can name this group.
-pub(super) const COMBINED: &str = "spillfold,combined";
 
 /// The descriptors of the process, and of a worker with a mapper and a combiner running.
 const OWN_FILES: usize = 24;
@@ -36,35 +34,6 @@ const FILES_PER_WORKER: usize = 24;
 const COMBINER_MEMORY: (usize, usize) = (256 << 10, 100 << 20);
 /// Combiners share a quarter of the memory beyond this.
 const LEAST_FOR_THE_REST: usize = 16 << 20;
-
-/// What the tasks of a running job share.
-pub(super) struct Run<'a> {
-    pub plan: Plan,
-    pub order: Order,
-    pub output: Output,
-    pub workspace: Workspace,
-    pub environment: Environment,
-    pub listener: Listener<'a>,
-    pub combiner_memory: usize,
-    pub is_launched: &'a AtomicBool,
-}
-
-impl Run<'_> {
-    /// Appends the line that a combiner or reducer reads for a record of the map output.
-    #[inline(always)]
-    pub fn feed(&self, stage: &Stage, sort_key: &[u8], value: &[u8], input: &mut Bytes) {
-        let value = if self.plan.map_has_values() { value } else { NULL };
-        stage.feed.write(input, |line| line.extend(self.order.key(sort_key)), |line| line.extend(value));
-    }
-
-    pub fn warn(&self, warning: &str) {
-        (self.listener)(Event::Log(format!("warning: {warning}\n").as_bytes()));
-    }
-}
-
-pub(super) fn add_counters(counters: &Counters, context: &mut Context<'_>) {
-    counters.iter().for_each(|(group, name, amount)| context.count(group, name, amount));
-}
 
 pub(super) fn run(arguments: &Arguments, job: Job<'_>, listener: Listener<'_>) -> Result<Summary, Failure> {
     let is_launched = AtomicBool::new(false);
@@ -113,14 +82,11 @@ struct Launch<'a> {
 impl Launch<'_> {
     fn reading<F: Keyed>(self, format: F, mut job: Job<'_>) -> Result<Summary> {
         let Self { arguments, mut plan, settings, listener, is_launched } = self;
-        let (order, partitioner) =
-            (Order::new(&job, &plan)?, Partitioner::new(&job, &plan, arguments.partitioner.as_deref())?);
+        let order = Order::new(&job, &plan)?;
+        let partitioner = Partitioner::new(&job, &plan, arguments.partitioner.as_deref())?;
         let output = choose_output(&mut job, &plan)?;
         let marks_success = job.config().get_or("mapreduce.fileoutputcommitter.marksuccessfuljobs", true)?;
-        let (destination, configured) =
-            (qualified(&job, &arguments.output)?, job.config().get::<String>(INPUTS)?);
-        let inputs = configured.iter().chain(&arguments.inputs).flat_map(|list| paths(list));
-        let inputs = inputs.map(|path| qualified(&job, path)).collect::<Result<Vec<_>>>()?;
+        let (destination, inputs) = (qualified(&job, &arguments.output)?, input_paths(&job, arguments)?);
 
         // Hadoop complains of the output before the input.
         if !settings.overwrite && job.storage().status(&destination).is_ok() {
@@ -128,18 +94,11 @@ impl Launch<'_> {
         }
         let listing = job.list(&inputs.iter().map(Source::from).collect::<Vec<_>>())?;
         let mut workspace = Workspace::new(&job, &settings.temp_dir)?;
-        let shipped = [cached(job.config(), CACHE_FILES)?, cached(job.config(), CACHE_ARCHIVES)?];
-        let programs = plan.stages_mut().flat_map(|stage| stage.command.own_files());
-        job =
-            shipped.into_iter().flatten().map(|file| file.path).chain(programs).fold(job, Job::depending_on);
-        job = job.described_as(arguments.purpose());
+        let job = depending_on_files(job, &plan)?.described_as(arguments.purpose());
         plan.stages_mut().try_for_each(|stage| workspace.provide_for(&mut stage.command))?;
 
-        let mut shown = job.config().clone();
-        shown.set(INPUTS, joined(inputs.iter().map(|path| uri(path))));
-        shown.set("mapreduce.output.fileoutputformat.outputdir", uri(&destination).display());
-        shown.set("mapreduce.job.maps", count_tasks(&job, &listing, &format, settings.split_size)?);
-        describe_job(&mut shown, &settings, &workspace)?;
+        let maps = count_tasks(&job, &listing, &format, settings.split_size)?;
+        let shown = shown_config(job.config(), &inputs, &destination, maps, &settings, &workspace)?;
         let environment = Environment::new(&shown, &arguments.environment, &workspace.temp_dir())?;
 
         let (combiner_memory, task_memory) = task_memory(&plan, &settings);
@@ -152,11 +111,7 @@ impl Launch<'_> {
         if !run.plan.shuffles {
             summary.map_output_records = summary.records_out;
         } else if run.plan.combiner.is_some() {
-            let combined = summary.counters.take_group(COMBINED);
-            [summary.combine_input_records, summary.combine_output_records] =
-                ["in", "out"].map(|name| combined.get(name).map_or(0, |count| *count as u64));
-            summary.map_output_records =
-                summary.map_output_records + summary.combine_input_records - summary.combine_output_records;
+            combiner::settle_counts(&mut summary);
         }
         if !marks_success {
             let marker = destination.join(SUCCESS);
@@ -164,6 +119,21 @@ impl Launch<'_> {
         }
         Ok(summary)
     }
+}
+
+/// Those of the configuration, and then those of `-input`.
+fn input_paths(job: &Job<'_>, arguments: &Arguments) -> Result<Vec<PathBuf>> {
+    let configured = job.config().get::<String>(INPUTS)?;
+    let inputs = configured.iter().chain(&arguments.inputs).flat_map(|list| paths(list));
+    inputs.map(|path| qualified(job, path)).collect()
+}
+
+/// Tells `job` of the shipped files and the commands' own: a checkpoint must notice a change in
+/// them, and Spark's executors need them.
+fn depending_on_files<'a>(job: Job<'a>, plan: &Plan) -> Result<Job<'a>> {
+    let shipped = [cached(job.config(), CACHE_FILES)?, cached(job.config(), CACHE_ARCHIVES)?];
+    let programs = plan.stages().flat_map(|stage| stage.command.own_files());
+    Ok(shipped.into_iter().flatten().map(|file| file.path).chain(programs).fold(job, Job::depending_on))
 }
 
 /// The size of a combiner's buffer, and all that a task holds beside the engine's own buffers.
@@ -230,6 +200,8 @@ fn choose_output(job: &mut Job<'_>, plan: &Plan) -> Result<Output> {
     })
 }
 
+/// Commands are told this number before the engine has made its plan, so input that can be cut only
+/// by reading it is surveyed here as well.
 fn count_tasks(job: &Job<'_>, listing: &Listing, format: &impl InputFormat, size: u64) -> Result<usize> {
     job.peek(|reading| {
         let count = |file| match format.cutting() {
@@ -240,8 +212,19 @@ fn count_tasks(job: &Job<'_>, listing: &Listing, format: &impl InputFormat, size
     })
 }
 
-/// Adds the properties that Hadoop always has, and that commands look for in their environment.
-fn describe_job(shown: &mut Config, settings: &Settings, workspace: &Workspace) -> Result<()> {
+/// `config` with the properties that Hadoop always has, and that commands look for in their environment.
+fn shown_config(
+    config: &Config,
+    inputs: &[PathBuf],
+    destination: &Path,
+    maps: usize,
+    settings: &Settings,
+    workspace: &Workspace,
+) -> Result<Config> {
+    let mut shown = config.clone();
+    shown.set(INPUTS, joined(inputs.iter().map(|path| uri(path))));
+    shown.set("mapreduce.output.fileoutputformat.outputdir", uri(destination).display());
+    shown.set("mapreduce.job.maps", maps);
     shown.set(key::REDUCES, settings.reduces).set_default("mapreduce.job.name", "streamjob");
     shown.set("mapreduce.job.local.dir", workspace.temp_dir().display());
     shown.set("mapreduce.job.working.dir", uri(Path::new(".")).display());
@@ -253,14 +236,14 @@ fn describe_job(shown: &mut Config, settings: &Settings, workspace: &Workspace) 
         (CACHE_ARCHIVES, "mapreduce.job.cache.local.archives"),
     ] {
         let copies =
-            joined(cached(shown, list)?.iter().map(|file| workspace.shipped_path(&file.name).into()));
+            joined(cached(&shown, list)?.iter().map(|file| workspace.shipped_path(&file.name).into()));
         if !copies.is_empty() {
             shown.set(local, copies);
         }
     }
-    Ok(())
+    Ok(shown)
 }
 
-fn joined(items: impl Iterator<Item = std::ffi::OsString>) -> String {
+fn joined(items: impl Iterator<Item = OsString>) -> String {
     items.map(|item| item.display().to_string()).collect::<Vec<_>>().join(",")
 }

@@ -12,9 +12,9 @@ use spillfold_split::{InputFormat, Line};
 
 use super::aggregate;
 use super::combiner::Combiner;
-use super::job::{Run, add_counters};
 use super::plan::{InputKind, OutputKind, Stage};
 use super::records::{NULL, Output};
+use super::run::{Run, add_counters};
 use super::task::Task;
 use crate::{FixedLengthInput, KeyValueInput, SequenceFileInput, TextInput, Writable};
 
@@ -134,6 +134,17 @@ fn put(field: Writable<'_>, input: InputKind, out: &mut Bytes) {
     }
 }
 
+/// What [`put`] would append. `Text` is not copied.
+#[inline(always)]
+fn as_text<'t>(field: Writable<'t>, input: InputKind, scratch: &'t mut Bytes) -> &'t [u8] {
+    if let Writable::Text(bytes) = field {
+        return bytes;
+    }
+    scratch.clear();
+    put(field, input, scratch);
+    scratch
+}
+
 impl<'a, S: Shuffled> StreamMapper<'a, S> {
     pub fn new(run: &'a Run<'a>) -> Self {
         run.is_launched.store(true, Relaxed);
@@ -155,11 +166,12 @@ impl<'a, S: Shuffled> StreamMapper<'a, S> {
         let are_offsets =
             plan.has_offset_keys() && (plan.output != OutputKind::SequenceFile || plan.reducer.is_some());
         if is_text(value) && (is_text(key) || are_offsets) {
-            for (text, field) in self.text.iter_mut().zip([key, value]) {
-                text.clear();
-                put(field, plan.input, text);
-            }
-            self.onward.record(&self.text[0], &self.text[1], out)?;
+            let [key_text, value_text] = &mut self.text;
+            self.onward.record(
+                as_text(key, plan.input, key_text),
+                as_text(value, plan.input, value_text),
+                out,
+            )?;
         } else if !plan.shuffles && matches!(output, Output::Text { .. }) {
             out.write(key, value);
         } else {

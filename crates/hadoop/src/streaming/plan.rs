@@ -66,6 +66,20 @@ pub(super) enum OutputKind {
     Null,
 }
 
+const INPUT_FORMATS: [(&str, InputKind); 6] = [
+    ("TextInputFormat", InputKind::Text),
+    ("KeyValueTextInputFormat", InputKind::KeyValue),
+    ("NLineInputFormat", InputKind::NLines),
+    ("FixedLengthInputFormat", InputKind::FixedLength),
+    ("SequenceFileInputFormat", InputKind::SequenceFile),
+    ("SequenceFileAsTextInputFormat", InputKind::SequenceFileAsText),
+];
+const OUTPUT_FORMATS: [(&str, OutputKind); 3] = [
+    ("TextOutputFormat", OutputKind::Text),
+    ("SequenceFileOutputFormat", OutputKind::SequenceFile),
+    ("NullOutputFormat", OutputKind::Null),
+];
+
 /// The rules that every command runs by.
 #[derive(Debug)]
 pub(super) struct Rules {
@@ -90,7 +104,7 @@ pub(super) struct Plan {
 }
 
 /// The simple name of a class of Hadoop's own.
-pub(super) fn hadoop_class(name: &str) -> Option<&str> {
+fn hadoop_class(name: &str) -> Option<&str> {
     name.strip_prefix("org.apache.hadoop.").and_then(|name| name.rsplit('.').next())
 }
 
@@ -106,73 +120,74 @@ pub(super) fn choose<T: Copy>(option: &str, name: &str, known: &[(&str, T)]) -> 
     })
 }
 
+impl Stage {
+    /// The stage that `text` asks for, unless it names Hadoop's class that passes records on.
+    fn new(role: Role, text: &str, input: InputKind, config: &Config) -> Result<Option<Self>> {
+        let (option, is_mapper) = (format!("-{}", role.name()), role == Role::Mapper);
+        // A combiner talks as a reducer does.
+        let (identity, talks_as) =
+            if is_mapper { ("IdentityMapper", "map") } else { ("IdentityReducer", "reduce") };
+        if hadoop_class(text).is_some() {
+            return choose(&option, text, &[(identity, ())]).map(|()| None);
+        }
+        let ignores_key =
+            is_mapper && config.get_or("stream.map.input.ignoreKey", input == InputKind::Text)?;
+        Ok(Some(Self {
+            role,
+            command: CommandLine::new(&option, text)?,
+            feed: Feed::from_config(config, talks_as, ignores_key)?,
+            cut: Cut::from_config(config, talks_as)?,
+            attempts: config.get_or(&format!("mapreduce.{}.maxattempts", role.phase()), 1)?.max(1),
+        }))
+    }
+}
+
+impl Rules {
+    fn new(config: &Config, settings: &Settings) -> Result<Self> {
+        let (timeout, longest) = (config.get_or(TIMEOUT, 0)?, settings.record_limit());
+        let line_limit = config.get_or(LINE_LIMIT, Size(longest.min(USUAL_LINE_LIMIT) as u64))?;
+        Ok(Self {
+            timeout: (timeout > 0).then(|| Duration::from_millis(timeout)),
+            status_is_failure: config.get_or("stream.non.zero.exit.is.failure", true)?,
+            unread_is_failure: config.get_or(UNREAD_IS_FAILURE, true)?,
+            line_limit: line_limit.0.min(longest as u64) as usize,
+            reporter_prefix: config.text("stream.stderr.reporter.prefix", "reporter:")?,
+        })
+    }
+}
+
 impl Plan {
     pub fn new(arguments: &Arguments, config: &Config, settings: &Settings) -> Result<Self> {
-        let input = choose(
-            "-inputformat",
-            arguments.input_format.as_deref().unwrap_or("TextInputFormat"),
-            &[
-                ("TextInputFormat", InputKind::Text),
-                ("KeyValueTextInputFormat", InputKind::KeyValue),
-                ("NLineInputFormat", InputKind::NLines),
-                ("FixedLengthInputFormat", InputKind::FixedLength),
-                ("SequenceFileInputFormat", InputKind::SequenceFile),
-                ("SequenceFileAsTextInputFormat", InputKind::SequenceFileAsText),
-            ],
-        )?;
-        let output = choose(
-            "-outputformat",
-            arguments.output_format.as_deref().unwrap_or("TextOutputFormat"),
-            &[
-                ("TextOutputFormat", OutputKind::Text),
-                ("SequenceFileOutputFormat", OutputKind::SequenceFile),
-                ("NullOutputFormat", OutputKind::Null),
-            ],
-        )?;
-        let stage = |role: Role, text: Option<&str>, identity: &str| -> Result<Option<Stage>> {
-            let (Some(text), option) = (text, format!("-{}", role.name())) else { return Ok(None) };
-            if hadoop_class(text).is_some() {
-                return choose(&option, text, &[(identity, ())]).map(|()| None);
-            }
-            // A combiner talks as a reducer does.
-            let talks_as = if role == Role::Mapper { "map" } else { "reduce" };
-            let ignores_key = role == Role::Mapper
-                && config.get_or("stream.map.input.ignoreKey", input == InputKind::Text)?;
-            Ok(Some(Stage {
-                role,
-                command: CommandLine::new(&option, text)?,
-                feed: Feed::from_config(config, talks_as, ignores_key)?,
-                cut: Cut::from_config(config, talks_as)?,
-                attempts: config.get_or(&format!("mapreduce.{}.maxattempts", role.phase()), 1)?.max(1),
-            }))
-        };
-        let shuffles = settings.reduces > 0;
+        let Arguments { mapper, combiner, reducer, input_format, output_format, .. } = arguments;
+        let input =
+            choose("-inputformat", input_format.as_deref().unwrap_or("TextInputFormat"), &INPUT_FORMATS)?;
+        let output =
+            choose("-outputformat", output_format.as_deref().unwrap_or("TextOutputFormat"), &OUTPUT_FORMATS)?;
         let is_aggregate = |text: &str| {
             text.eq_ignore_ascii_case("aggregate") || hadoop_class(text) == Some("ValueAggregatorReducer")
         };
-        let aggregates = shuffles && arguments.reducer.as_deref().is_some_and(is_aggregate);
-        let after_map = |role, text: &Option<String>| {
-            stage(role, text.as_deref().filter(|_| shuffles && !aggregates), "IdentityReducer")
+        let shuffles = settings.reduces > 0;
+        let aggregates = shuffles && reducer.as_deref().is_some_and(is_aggregate);
+        let stage = |role, text: &Option<String>| match text {
+            Some(text) if role == Role::Mapper || shuffles && !aggregates => {
+                Stage::new(role, text, input, config)
+            }
+            _ => Ok(None),
         };
-        let usual_line_limit = Size(settings.record_limit().min(USUAL_LINE_LIMIT) as u64);
-        let timeout = config.get_or(TIMEOUT, 0)?;
         Ok(Self {
-            mapper: stage(Role::Mapper, arguments.mapper.as_deref(), "IdentityMapper")?,
-            combiner: after_map(Role::Combiner, &arguments.combiner)?,
-            reducer: after_map(Role::Reducer, &arguments.reducer)?,
+            mapper: stage(Role::Mapper, mapper)?,
+            combiner: stage(Role::Combiner, combiner)?,
+            reducer: stage(Role::Reducer, reducer)?,
             shuffles,
             aggregates,
             input,
             output,
-            rules: Rules {
-                timeout: (timeout > 0).then(|| Duration::from_millis(timeout)),
-                status_is_failure: config.get_or("stream.non.zero.exit.is.failure", true)?,
-                unread_is_failure: config.get_or(UNREAD_IS_FAILURE, true)?,
-                line_limit: config.get_or(LINE_LIMIT, usual_line_limit)?.0.min(settings.record_limit() as u64)
-                    as usize,
-                reporter_prefix: config.text("stream.stderr.reporter.prefix", "reporter:")?,
-            },
+            rules: Rules::new(config, settings)?,
         })
+    }
+
+    pub fn stages(&self) -> impl Iterator<Item = &Stage> {
+        [&self.mapper, &self.combiner, &self.reducer].into_iter().flatten()
     }
 
     pub fn stages_mut(&mut self) -> impl Iterator<Item = &mut Stage> {

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use spillfold_engine::{Context, Reducer, Values};
 use spillfold_error::{Result, TaskResult};
 
-use super::job::{Run, add_counters};
 use super::plan::Stage;
+use super::run::{Run, add_counters};
 use super::task::Task;
 
 pub(super) struct StreamReducer<'a> {
@@ -46,8 +46,9 @@ impl Reducer<Vec<u8>, Vec<u8>> for StreamReducer<'_> {
     ) -> TaskResult {
         let (run, stage, task) = (self.run, self.stage, self.task.as_mut().expect("it was set up"));
         self.has_input = true;
+        let key = run.order.key(sort_key);
         while let Some(value) = values.try_next()? {
-            run.feed(stage, sort_key, value, &mut task.input);
+            run.feed(stage, key, value, &mut task.input);
             if task.is_full() {
                 task.send(&mut |lines| write(run, stage, lines, out))?;
             }

@@ -123,6 +123,7 @@ impl Partitioner {
             Self::Text => hash_bytes(key),
             Self::Offset => text().parse::<u64>().unwrap_or(0) as i32,
             Self::JavaString => java_hash(text().encode_utf16().map(i32::from)),
+            Self::Fields(fields) if key.is_ascii() => fields.hash(key),
             Self::Fields(fields) => fields.hash(text().as_bytes()),
             Self::Cuts(cuts) => return cuts.partition_point(|cut| **cut <= *key) as u32,
         };

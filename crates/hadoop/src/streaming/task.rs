@@ -10,12 +10,14 @@ use spillfold_error::{Error, Result, quoted};
 use spillfold_memory::Bytes;
 use spillfold_run::Spool;
 
+use super::attempt_dirs::AttemptDirs;
+use super::command::CommandLine;
+use super::environment::Variables;
 use super::guardian::SHELL;
-use super::job::Run;
 use super::log::Log;
-use super::plan::Stage;
+use super::plan::{Rules, Stage};
 use super::process::{Process, Receiver, Stop, TRANSFER};
-use super::workspace::AttemptDirs;
+use super::run::Run;
 
 /// Which task a command runs in.
 pub(super) struct Identity<'a> {
@@ -141,36 +143,46 @@ impl Identity<'_> {
     }
 }
 
+/// Finds the command's program, and starts it in `dir`.
+fn spawn<'a>(
+    line: &CommandLine,
+    dir: &Path,
+    variables: &Variables,
+    rules: &'a Rules,
+) -> Result<Process<'a>, Stop> {
+    let search_path = variables.iter().rfind(|(name, _)| name == "PATH").map(|(_, path)| path.clone());
+    let search_path = search_path.or_else(|| std::env::var_os("PATH")).unwrap_or_default();
+    let program = line.find(dir, &search_path).map_err(Stop::Command)?;
+    let start = |program: &Path, script: Option<&Path>| -> io::Result<Process<'a>> {
+        let mut command = Command::new(program);
+        command.args(script).args(&line.arguments).current_dir(dir).env("PWD", dir);
+        command.envs(variables.iter().map(|(name, value)| (name, value)));
+        Process::start(command, rules)
+    };
+    let process = match start(&program, None) {
+        // Java too leaves a script without a `#!` line to the shell.
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::NOEXEC) => {
+            start(SHELL.as_ref(), Some(&program))
+        }
+        started => started,
+    };
+    process.map_err(|error| {
+        let hint = match Errno::from_io_error(&error) {
+            Some(Errno::NOENT) => "; check the interpreter on its #! line, and that line's end",
+            Some(Errno::TOOBIG) => "; set stream.jobconf.truncate.limit",
+            _ => "",
+        };
+        Stop::Command(format!("cannot start: {error}{hint}"))
+    })
+}
+
 impl<'a> Attempt<'a> {
     fn start(run: &'a Run<'a>, task: &Identity<'_>, number: u32) -> Result<Self, Stop> {
         let (id, line, rules) =
             (run.environment.attempt_id(task, number), &task.stage.command, &run.plan.rules);
         let dirs = run.workspace.enter(&format!("{}_{id}", task.stage.role.name()), &task.work_dir)?;
         let variables = run.environment.of_attempt(task, &id, &dirs.output);
-        let search_path = variables.iter().rfind(|(name, _)| name == "PATH").map(|(_, path)| path.clone());
-        let search_path = search_path.or_else(|| std::env::var_os("PATH")).unwrap_or_default();
-        let program = line.find(&dirs.current, &search_path).map_err(Stop::Command)?;
-        let start = |program: &Path, script: Option<&Path>| -> io::Result<Process<'a>> {
-            let mut command = Command::new(program);
-            command.args(script).args(&line.arguments).current_dir(&dirs.current).env("PWD", &dirs.current);
-            command.envs(variables.iter().map(|(name, value)| (name, value)));
-            Process::start(command, rules)
-        };
-        let process = match start(&program, None) {
-            // Java too leaves a script without a `#!` line to the shell.
-            Err(error) if Errno::from_io_error(&error) == Some(Errno::NOEXEC) => {
-                start(SHELL.as_ref(), Some(&program))
-            }
-            started => started,
-        };
-        let process = process.map_err(|error| {
-            let hint = match Errno::from_io_error(&error) {
-                Some(Errno::NOENT) => "; check the interpreter on its #! line, and that line's end",
-                Some(Errno::TOOBIG) => "; set stream.jobconf.truncate.limit",
-                _ => "",
-            };
-            Stop::Command(format!("cannot start: {error}{hint}"))
-        })?;
+        let process = spawn(line, &dirs.current, &variables, rules)?;
         Ok(Self { process, dirs, log: Log::new(id, &rules.reporter_prefix, run.listener), last_line: None })
     }
 

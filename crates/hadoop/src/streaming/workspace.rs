@@ -10,17 +10,17 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
-use spillfold_codec::Codec;
 use spillfold_engine::Job;
 use spillfold_error::{Error, Result, USE_TEMPORARY_FILE};
 use spillfold_storage::{Kind, Storage, Uri};
 use tempfile::TempDir;
 
 use super::archive;
+use super::attempt_dirs::AttemptDirs;
 use super::command::CommandLine;
 use super::guardian::Guardian;
 use crate::uri::{CACHE_ARCHIVES, CACHE_FILES, Cached, cached};
@@ -66,42 +66,42 @@ fn is_remote(file: &Cached) -> bool {
     Uri::parse(&file.path).is_some()
 }
 
+/// Unpacks an archive into `to`. A remote one passes through the new directory `fetched`.
+fn unpack(job: &Job<'_>, file: &Cached, fetched: &Path, to: &Path) -> Result<()> {
+    if !is_remote(file) {
+        return archive::unpack(&file.path, to, job.config(), job.cancel());
+    }
+    let copy = fetched.join(file.path.file_name().unwrap_or_default());
+    let failure = || Error::io("ship", &file.path);
+    fs::create_dir(fetched).and_then(|()| download(&**job.storage(), &file.path, &copy)).map_err(failure())?;
+    archive::unpack(&copy, to, job.config(), job.cancel())?;
+    fs::remove_dir_all(fetched).map_err(failure())
+}
+
 impl Workspace {
     /// Makes the workspace in `temp_dir`, with the files and archives that `job` names.
     pub fn new(job: &Job<'_>, temp_dir: &Path) -> Result<Self> {
-        let (config, cancel, storage) = (job.config(), job.cancel(), &**job.storage());
-        let make = || -> io::Result<Self> {
-            let mut builder = tempfile::Builder::new();
-            builder.prefix("spillfold-").permissions(Permissions::from_mode(0o700));
-            let root = builder.tempdir_in(temp_dir.canonicalize()?)?;
-            let workspace =
-                Self { _guardian: Guardian::of_directory(root.path())?, root, shipped: BTreeMap::new() };
-            [workspace.shipped_path(""), workspace.temp_dir()].iter().try_for_each(fs::create_dir)?;
-            Ok(workspace)
-        };
-        let mut workspace = make().map_err(Error::io(USE_TEMPORARY_FILE, temp_dir))?;
-        for file in cached(config, CACHE_FILES)? {
+        let mut workspace = Self::empty(temp_dir).map_err(Error::io(USE_TEMPORARY_FILE, temp_dir))?;
+        let (storage, fetched) = (&**job.storage(), workspace.root.path().join("fetched"));
+        for file in cached(job.config(), CACHE_FILES)? {
             let bring = |to: &Path| {
                 if is_remote(&file) { download(storage, &file.path, to) } else { copy(&file.path, to) }
             };
             workspace.ship(&file, |to| bring(to).map_err(Error::io("ship", &file.path)))?;
         }
-        for file in cached(config, CACHE_ARCHIVES)? {
-            let fetched = workspace.root.path().join("fetched");
-            workspace.ship(&file, |to| {
-                if !is_remote(&file) {
-                    return archive::unpack(&file.path, to, config, cancel);
-                }
-                let (copy, failure) = (fetched.join(file.path.file_name().unwrap_or_default()), || {
-                    Error::io("ship", &file.path)
-                });
-                fs::create_dir(&fetched)
-                    .and_then(|()| download(storage, &file.path, &copy))
-                    .map_err(failure())?;
-                archive::unpack(&copy, to, config, cancel)?;
-                fs::remove_dir_all(&fetched).map_err(failure())
-            })?;
+        for file in cached(job.config(), CACHE_ARCHIVES)? {
+            workspace.ship(&file, |to| unpack(job, &file, &fetched, to))?;
         }
+        Ok(workspace)
+    }
+
+    fn empty(temp_dir: &Path) -> io::Result<Self> {
+        let mut builder = tempfile::Builder::new();
+        builder.prefix("spillfold-").permissions(Permissions::from_mode(0o700));
+        let root = builder.tempdir_in(temp_dir.canonicalize()?)?;
+        let workspace =
+            Self { _guardian: Guardian::of_directory(root.path())?, root, shipped: BTreeMap::new() };
+        [workspace.shipped_path(""), workspace.temp_dir()].iter().try_for_each(fs::create_dir)?;
         Ok(workspace)
     }
 
@@ -168,54 +168,5 @@ impl Workspace {
         made.map_err(Error::io(USE_TEMPORARY_FILE, self.root.path()))?;
         fs::create_dir(&dirs.output).map_err(Error::io("create", &dirs.output))?;
         Ok(dirs)
-    }
-}
-
-/// The directories of one attempt. Dropping them removes what was not committed.
-pub(super) struct AttemptDirs {
-    pub current: PathBuf,
-    /// `mapreduce.task.output.dir`
-    pub output: PathBuf,
-}
-
-impl AttemptDirs {
-    /// Adds the files that the command has put in its output directory to the job's result.
-    pub fn commit(&self) -> Result<()> {
-        merge(&self.output, self.output.parent().expect("it is in the work directory"))
-    }
-}
-
-/// Whether the job's own output could have this name.
-fn is_part_file(path: &Path) -> bool {
-    let stem = if Codec::of(path).is_some() { path.file_stem() } else { path.file_name() };
-    let number = stem.and_then(|stem| stem.to_str()?.strip_prefix("part-"));
-    number.is_some_and(|number| number.len() >= 5 && number.bytes().all(|byte| byte.is_ascii_digit()))
-}
-
-fn merge(from: &Path, into: &Path) -> Result<()> {
-    for entry in from.read_dir().map_err(Error::io("list", from))? {
-        let entry = entry.map_err(Error::io("list", from))?;
-        let (source, target) = (entry.path(), into.join(entry.file_name()));
-        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            fs::create_dir_all(&target).map_err(Error::io("create", &target))?;
-            merge(&source, &target)?;
-            continue;
-        }
-        // Of tasks that race for a name only one can create it, and may then replace it.
-        let is_part = is_part_file(&target) && from.parent() == Some(into);
-        let claim =
-            if is_part { Err(ErrorKind::AlreadyExists.into()) } else { fs::File::create_new(&target) };
-        claim.and_then(|_| fs::rename(&source, &target)).map_err(|error| match error.kind() {
-            ErrorKind::AlreadyExists => Error::name_taken(entry.file_name().as_ref()),
-            _ => Error::io("write", &target)(error),
-        })?;
-    }
-    Ok(())
-}
-
-impl Drop for AttemptDirs {
-    fn drop(&mut self) {
-        // What cannot be removed now goes with the workspace, or with the output of the failed job.
-        let _ = [&self.current, &self.output].map(fs::remove_dir_all);
     }
 }
