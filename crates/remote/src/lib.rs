@@ -13,6 +13,11 @@ pub use router::{Router, Session, check_default};
 
 #[cfg(not(feature = "network"))]
 mod network {
+    use std::io;
+
+    use crate::Options;
+    use crate::router::Mount;
+
     /// What remote file systems would share.
     #[derive(Default)]
     pub struct Shared {}
@@ -21,5 +26,10 @@ mod network {
         pub fn memory(&self) -> usize {
             0
         }
+    }
+
+    /// Never called: the router refuses a scheme that is not built.
+    pub fn mount(_: &str, _: &str, _: &Options, _: &Shared) -> io::Result<Mount> {
+        Err(io::ErrorKind::Unsupported.into())
     }
 }

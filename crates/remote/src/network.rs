@@ -5,10 +5,12 @@
 //! under a `Lease`, and uploaded when it is synced. So its files can be opened again and again, any
 //! transfer can be repeated, and uploads use the memory that the job has finished with.
 
+mod buffers;
 mod draft;
 #[cfg(feature = "hdfs")]
 mod hdfs;
 mod lease;
+mod leaves;
 mod link;
 mod reader;
 mod remote;

@@ -135,13 +135,10 @@ impl Router {
         if let Some(mount) = mounts.get(&name) {
             return Ok(Some(mount.clone()));
         }
-        #[cfg(feature = "network")]
-        mounts.insert(
-            name.clone(),
-            network::mount(scheme, authority, &self.options, &self.session.0)
-                .map_err(Error::io("reach", whole))?,
-        );
-        Ok(mounts.get_mut(&name).cloned())
+        let mount = network::mount(scheme, authority, &self.options, &self.session.0)
+            .map_err(Error::io("reach", whole))?;
+        mounts.insert(name, mount.clone());
+        Ok(Some(mount))
     }
 
     /// The routes of two paths that must be on one file system.

@@ -38,13 +38,10 @@ pub struct Application<'a> {
     pub reduces: Vec<Vec<u8>>,
 }
 
-/// How many tasks have succeeded, the map tasks first.
-pub type Done = u64;
-
 impl Application<'_> {
     /// Runs all tasks, and returns the results of the attempts that Spark accepted in the last stage.
-    /// `watch` is called all along, and stops the application by failing.
-    pub fn run(&self, temp_dir: &Path, mut watch: impl FnMut(Done) -> Result<()>) -> Result<Vec<Vec<u8>>> {
+    /// `watch` is told all along how many tasks have succeeded, and stops the application by failing.
+    pub fn run(&self, temp_dir: &Path, mut watch: impl FnMut(u64) -> Result<()>) -> Result<Vec<Vec<u8>>> {
         let failure = || Error::io(USE_TEMPORARY_FILE, temp_dir);
         let mut builder = tempfile::Builder::new();
         let home =

@@ -8,5 +8,5 @@ mod application;
 mod assignment;
 mod blobs;
 
-pub use application::{Application, Done};
+pub use application::Application;
 pub use assignment::{Assignment, Parcel};

@@ -3,6 +3,9 @@
 //! That client moves to another NameNode by itself, unless a step that changes something was cut off
 //! and so may have been done. Every step here is one that can be taken twice, and then it is.
 
+mod address;
+mod failure;
+
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
@@ -17,13 +20,13 @@ use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 use spillfold_storage::{Kind, Rename, Status, if_found};
 
 use super::draft::{Files, below};
-use super::link::{Link, UNREACHABLE};
+use super::link::Link;
 use super::lock;
 use super::store::{DIRECTORY, Entry, Object, Store, text};
 use crate::Options;
+use address::Address;
+use failure::{explain, may_pass};
 
-const USUAL_PORT: u16 = 8020;
-const FAILOVER_ATTEMPTS: &str = "dfs.client.failover.max.attempts";
 /// How often a step is repeated, and the first pause, which doubles each time.
 const RETRIES: u32 = 6;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -53,51 +56,9 @@ struct Located {
     blocks: FileReader,
 }
 
-/// The addresses of the NameNodes if `name` is a name service.
-fn name_nodes<'a>(name: &str, options: &'a Options) -> io::Result<Option<Vec<&'a str>>> {
-    let items = |key: &str| {
-        options.get(key).map(|list| list.split(',').map(str::trim).filter(|item| !item.is_empty()))
-    };
-    let missing = |key: &str| io::Error::other(format!("{name} is a name service, but {key} is not set"));
-    let (ids_key, address_key) =
-        (format!("dfs.ha.namenodes.{name}"), format!("dfs.namenode.rpc-address.{name}"));
-    let Some(ids) = items(&ids_key) else {
-        let is_service = items("dfs.nameservices").is_some_and(|mut names| names.any(|other| other == name));
-        return if is_service && options.get(&address_key).is_none() {
-            Err(missing(&ids_key))
-        } else {
-            Ok(None)
-        };
-    };
-    let address = |id| format!("{address_key}.{id}");
-    ids.map(address)
-        .map(|key| options.get(&key).ok_or_else(|| missing(&key)))
-        .collect::<Result<_, _>>()
-        .map(Some)
-}
-
 impl Hdfs {
     pub fn new(authority: &str, options: &Options, link: Arc<Link>) -> io::Result<Self> {
-        let mut properties = options.properties.clone();
-        properties.values_mut().for_each(|value| *value = value.trim().into());
-        let (authority, addresses) = match name_nodes(authority, options)? {
-            Some(addresses) => {
-                // The client takes spaces in this list for part of the names.
-                let ids = properties.entry(format!("dfs.ha.namenodes.{authority}"));
-                ids.and_modify(|ids| ids.retain(|char| !char.is_whitespace()));
-                (authority.to_owned(), addresses.join(" and "))
-            }
-            None => {
-                // With nobody to fail over to, the usual 15 attempts would take minutes to report a typo.
-                properties.entry(FAILOVER_ATTEMPTS.into()).or_insert("3".into());
-                let named =
-                    options.get(&format!("dfs.namenode.rpc-address.{authority}")).unwrap_or(authority);
-                let has_port = named.contains(':') && !named.ends_with(']');
-                let address = if has_port { named.into() } else { format!("{named}:{USUAL_PORT}") };
-                (address.clone(), address)
-            }
-        };
-        let root = format!("hdfs://{authority}");
+        let Address { root, name_nodes: addresses, properties } = Address::new(authority, options)?;
         // The job's configuration is all there is: the client is not to add files of its own choosing.
         let builder =
             ClientBuilder::new().with_url(&root).with_config_dir("/dev/null").with_config(properties);
@@ -133,41 +94,6 @@ fn status_of(found: &FileStatus) -> Status {
     if found.isdir { DIRECTORY } else { file }
 }
 
-/// The Java exception that a NameNode answered with, without its package, and its message.
-fn exception(error: &HdfsError) -> Option<(&str, &str)> {
-    let (HdfsError::RPCError(class, message) | HdfsError::FatalRPCError(class, message)) = error else {
-        return None;
-    };
-    Some((class.rsplit('.').next()?, message))
-}
-
-/// Whether the client has tried every NameNode as often as it may.
-fn is_given_up(error: &HdfsError) -> bool {
-    use ErrorKind::{ConnectionRefused, HostUnreachable, NetworkUnreachable, Other};
-    match error {
-        // A name that is not known has a kind that cannot be named.
-        HdfsError::IOError(cause) => {
-            matches!(cause.kind(), ConnectionRefused | HostUnreachable | NetworkUnreachable)
-                || cause.kind() != Other && cause.to_string().contains("lookup")
-        }
-        _ => matches!(exception(error), Some(("StandbyException", _))),
-    }
-}
-
-/// Whether the same step may well succeed a little later.
-fn may_pass(error: &HdfsError) -> bool {
-    use HdfsError::{BlocksNotFound, DataTransferError, IOError, OperationFailed};
-    let passing = [
-        "RetriableException",
-        "SafeModeException",
-        "NotReplicatedYetException",
-        "RecoveryInProgressException",
-    ];
-    !is_given_up(error)
-        && (matches!(error, IOError(_) | DataTransferError(_) | OperationFailed(_) | BlocksNotFound(_))
-            || exception(error).is_some_and(|(name, _)| passing.contains(&name)))
-}
-
 impl Cluster {
     async fn persist<T, F>(&self, mut step: impl FnMut() -> F) -> io::Result<T>
     where
@@ -177,39 +103,11 @@ impl Cluster {
         loop {
             match step().await {
                 Err(error) if retries < RETRIES && may_pass(&error) => {}
-                outcome => return outcome.map_err(|error| self.explain(&error)),
+                outcome => return outcome.map_err(|error| explain(&error, &self.addresses)),
             }
             tokio::time::sleep(FIRST_PAUSE * (1 << retries)).await;
             retries += 1;
         }
-    }
-
-    fn explain(&self, error: &HdfsError) -> io::Error {
-        // What follows the first line is a stack trace.
-        let whole = exception(error).map_or_else(|| error.to_string(), |(_, message)| message.into());
-        let cause = whole.lines().next().unwrap_or_default();
-        let kind = match (error, exception(error).map(|(name, _)| name)) {
-            _ if is_given_up(error) || matches!(error, HdfsError::IOError(_)) => {
-                let advice = "check that HDFS runs there, or the dfs.* properties if that is a name service";
-                return io::Error::new(
-                    UNREACHABLE,
-                    format!("no answer from {} ({cause}); {advice}", self.addresses),
-                );
-            }
-            (HdfsError::FileNotFound(_), _) => {
-                return io::Error::new(ErrorKind::NotFound, "it does not exist");
-            }
-            (HdfsError::AlreadyExists(_), _) => ErrorKind::AlreadyExists,
-            (_, Some("ParentNotDirectoryException")) => ErrorKind::NotADirectory,
-            // This is how a NameNode answers a look below a file.
-            (HdfsError::PermissionDenied(_), _) if cause.contains("is not a directory") => {
-                ErrorKind::NotADirectory
-            }
-            (HdfsError::PermissionDenied(_), _) => ErrorKind::PermissionDenied,
-            (_, Some(name)) if name.ends_with("QuotaExceededException") => ErrorKind::QuotaExceeded,
-            _ => ErrorKind::Other,
-        };
-        io::Error::new(kind, cause)
     }
 
     async fn status(&self, path: &str) -> Result<Status, HdfsError> {

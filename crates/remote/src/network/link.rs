@@ -12,8 +12,8 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::JoinHandle;
 
+use super::buffers::Buffers;
 use super::lock;
-use super::reader::Buffers;
 use crate::Options;
 
 /// The kind of a failure to get any answer, after all retries.

@@ -5,70 +5,19 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use spillfold_memory::Bytes;
 use spillfold_storage::{ReadFile, Status};
-use tokio::sync::Semaphore;
 
+use super::buffers::Buffer;
 use super::link::{Link, Task};
 use super::lock;
 use super::store::Object;
 
-/// The sizes of one ranged request. A client may queue as much again, and never needs less than the first.
-const BLOCK: (usize, usize) = (512 << 10, 4 << 20);
-/// How many blocks one reader may have. More would gain nothing: each is a connection of its own.
-const MOST_AHEAD: usize = 8;
+/// A plan that starts a file and is no longer than this is fetched at its first read.
+const SMALL_FILE: u64 = 512 << 10;
 /// What is fetched past a split, so that its last record seldom needs a request of its own.
 const OVERHANG: u64 = 16 << 10;
-
 /// How much must be read in order before more is fetched on a guess.
 const LEAST_STREAK: u64 = 32 << 10;
-
-/// The blocks that all readers share, and the bound on their requests.
-pub struct Buffers {
-    block: usize,
-    count: usize,
-    each: usize,
-    free: Mutex<Vec<Bytes>>,
-    requests: Semaphore,
-}
-
-/// A block that goes back when it is dropped.
-struct Buffer {
-    bytes: Bytes,
-    owner: Arc<Buffers>,
-}
-
-impl Buffers {
-    /// As many as `threads` readers can use within `memory`.
-    pub fn new(memory: usize, threads: usize) -> Self {
-        let block = (memory / (2 * 4 * threads)).clamp(BLOCK.0, BLOCK.1);
-        let count = (memory / (2 * block)).min(MOST_AHEAD * threads);
-        let free = Mutex::new((0..count).map(|_| Bytes::new()).collect());
-        Self { block, count, each: (count / threads).max(2), free, requests: Semaphore::new(count) }
-    }
-
-    pub fn memory(&self) -> usize {
-        2 * self.block * self.count
-    }
-
-    fn take(self: &Arc<Self>) -> Option<Buffer> {
-        let bytes = lock(&self.free).pop()?;
-        let bytes = if bytes.capacity() < self.block { Bytes::with_capacity(self.block) } else { bytes };
-        Some(Buffer { bytes, owner: self.clone() })
-    }
-
-    async fn fetch(&self, object: &dyn Object, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        let _turn = self.requests.acquire().await.map_err(io::Error::other)?;
-        object.read(buffer, offset).await
-    }
-}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        self.bytes.clear();
-        lock(&self.owner.free).push(std::mem::take(&mut self.bytes));
-    }
-}
 
 /// A part of the file that has been asked for.
 struct Block {
@@ -111,7 +60,7 @@ impl Reader {
             blocks.pop_front();
         }
         // Every split starts with a glance at the head of its file, which is no reason to fetch more.
-        if !planned.contains(&offset) || offset == 0 && planned.end > BLOCK.0 as u64 {
+        if !planned.contains(&offset) || offset == 0 && planned.end > SMALL_FILE {
             return;
         }
         // The file may end with the plan, which is known only once something of it has been read.

@@ -8,7 +8,8 @@ use std::sync::{Arc, Weak};
 use spillfold_error::{Error, USE_TEMPORARY_FILE};
 use spillfold_storage::{Kind, Local, ReadFile, Rename, Stage, Status, Storage, TemporaryFile, if_found};
 
-use super::draft::{Draft, create_with_parents, for_each_leaf};
+use super::draft::{Draft, create_with_parents};
+use super::leaves::for_each_leaf;
 use super::link::Link;
 use super::reader::{Reader, Stream};
 use super::store::{Store, check_text};

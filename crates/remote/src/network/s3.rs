@@ -1,25 +1,26 @@
 //! S3, on `object_store`. A directory is whatever keys share a prefix that ends in a slash.
 
 mod bucket;
+mod object;
+mod settings;
 mod upload;
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::list::{PaginatedListOptions, PaginatedListResult, PaginatedListStore};
 use object_store::path::Path as Key;
-use object_store::{GetOptions, ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
+use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
 use spillfold_storage::{Kind, Rename, SUCCESS, Status, if_found};
 
 use super::draft::Files;
-use super::link::{Link, UNREACHABLE};
-use super::lock;
+use super::link::Link;
 use super::store::{DIRECTORY, Entry, Object, Store, fingerprint, text};
 use crate::Options;
 use bucket::Bucket;
+use object::S3Object;
 
 #[derive(Clone)]
 pub struct S3 {
@@ -159,7 +160,7 @@ impl Store for S3 {
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn Object>> {
-        Ok(Arc::new(S3Object { store: self.clone(), key: key(path)?, seen: Mutex::default() }))
+        Ok(Arc::new(S3Object::new(self.clone(), key(path)?)))
     }
 
     fn create_dirs(&self, _: &Path) -> io::Result<()> {
@@ -205,66 +206,5 @@ impl Store for S3 {
 
     fn discard(&self, result: &Files, name: &Path) -> io::Result<()> {
         upload::abort(self, result, name)
-    }
-}
-
-/// An object, of which each answer tells the version.
-struct S3Object {
-    store: S3,
-    key: Key,
-    seen: Mutex<Seen>,
-}
-
-#[derive(Default)]
-struct Seen {
-    first: Option<Status>,
-    is_changed: bool,
-    /// Whether a read has failed since the server was last asked, as it does when an object shrinks.
-    is_in_doubt: bool,
-}
-
-impl S3Object {
-    fn note(&self, status: Status) {
-        let mut seen = lock(&self.seen);
-        seen.is_changed |= *seen.first.get_or_insert(status) != status;
-    }
-
-    async fn get(&self, mut buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        let bucket = &self.store.bucket;
-        let options = GetOptions::new().with_range(Some(offset..offset + buffer.len() as u64));
-        let answer = bucket.explained(bucket.client.get_opts(&self.key, options)).await?;
-        self.note(status_of(&answer.meta));
-        let mut body = answer.into_stream();
-        while let Some(bytes) = bucket.explained(body.try_next()).await? {
-            io::Write::write_all(&mut buffer, &bytes)?;
-        }
-        if buffer.is_empty() { Ok(()) } else { Err(ErrorKind::UnexpectedEof.into()) }
-    }
-}
-
-impl Object for S3Object {
-    fn read<'a>(&'a self, buffer: &'a mut [u8], offset: u64) -> BoxFuture<'a, io::Result<()>> {
-        Box::pin(async move {
-            let outcome = self.get(buffer, offset).await;
-            lock(&self.seen).is_in_doubt |= outcome.as_ref().is_err_and(|error| error.kind() != UNREACHABLE);
-            outcome
-        })
-    }
-
-    fn known_len(&self) -> Option<u64> {
-        lock(&self.seen).first.map(|status| status.len)
-    }
-
-    fn status(&self) -> io::Result<Status> {
-        let mut seen = lock(&self.seen);
-        let must_ask = std::mem::take(&mut seen.is_in_doubt) || seen.first.is_none();
-        drop(seen);
-        if must_ask {
-            self.note(status_of(&self.store.call(self.store.bucket.client.head(&self.key))?));
-        }
-        let seen = lock(&self.seen);
-        let first = seen.first.expect("it has been asked for");
-        // What is made of two versions is neither.
-        Ok(if seen.is_changed { Status { version: !first.version, ..first } } else { first })
     }
 }

@@ -1,41 +1,20 @@
-//! The client of one bucket: its settings, and its failures in words that hold no credential.
+//! The client of one bucket, and its failures in words that hold no credential.
 
-use std::collections::HashMap;
 use std::error::Error;
 use std::io::{self, ErrorKind};
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use http::Method;
+use object_store::ClientOptions;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Setting, AwsAuthorizer};
 use object_store::client::{HttpClient, HttpConnector, HttpError, HttpRequestBody, ReqwestConnector};
 use object_store::path::Path as Key;
 use object_store::signer::Signer;
-use object_store::{ClientOptions, RetryConfig};
 
+use super::settings::{NO_CREDENTIALS, Settings};
 use crate::Options;
 use crate::network::link::UNREACHABLE;
-
-/// Hadoop's properties, after `fs.s3a.` or `fs.s3a.bucket.NAME.`, and what they set.
-const PROPERTIES: [(&str, Setting); 5] = [
-    ("access.key", Setting::AccessKeyId),
-    ("secret.key", Setting::SecretAccessKey),
-    ("session.token", Setting::Token),
-    ("endpoint", Setting::S3Endpoint),
-    ("endpoint.region", Setting::Region),
-];
-const KEYS: [Setting; 3] = [Setting::AccessKeyId, Setting::SecretAccessKey, Setting::Token];
-/// Each of these says where credentials are, or that none are needed.
-const SOURCES: [Setting; 6] = [
-    Setting::AccessKeyId,
-    Setting::SecretAccessKey,
-    Setting::WebIdentityTokenFile,
-    Setting::ContainerCredentialsRelativeUri,
-    Setting::ContainerCredentialsFullUri,
-    Setting::SkipSignature,
-];
-const NO_CREDENTIALS: &str =
-    "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_SKIP_SIGNATURE=true for a public bucket";
 
 pub struct Bucket {
     pub client: AmazonS3,
@@ -51,80 +30,10 @@ pub struct Bucket {
     http: OnceLock<HttpClient>,
 }
 
-/// The `AWS_` variables, with the job's properties over them.
-fn settings(bucket: &str, options: &Options) -> HashMap<Setting, String> {
-    let variable = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-        let name = name.to_str().filter(|name| name.starts_with("AWS_") && !value.is_empty())?;
-        Some((name.to_ascii_lowercase().parse().ok()?, value.into_string().ok()?))
-    };
-    let mut settings: HashMap<Setting, String> = std::env::vars_os().filter_map(variable).collect();
-    for prefix in ["fs.s3a.".into(), format!("fs.s3a.bucket.{bucket}.")] {
-        let get = |name| options.get(&format!("{prefix}{name}"));
-        // A key must not be paired with another's secret or token.
-        if get("access.key").is_some() {
-            settings.retain(|setting, _| !KEYS.contains(setting));
-        }
-        settings.extend(PROPERTIES.iter().filter_map(|(name, setting)| Some((*setting, get(name)?.into()))));
-    }
-    settings
-}
-
 impl Bucket {
     pub fn new(name: &str, options: &Options) -> io::Result<Self> {
-        let mut settings = settings(name, options);
-        let mut either =
-            |first, second| settings.remove(&first).into_iter().chain(settings.remove(&second)).next();
-        let region = either(Setting::Region, Setting::DefaultRegion).unwrap_or("us-east-1".into());
-        let endpoint = either(Setting::S3Endpoint, Setting::Endpoint).map(|endpoint| {
-            let is_plain = options.get("fs.s3a.connection.ssl.enabled") == Some("false");
-            let scheme = if is_plain { "http" } else { "https" };
-            if endpoint.contains("://") { endpoint } else { format!("{scheme}://{endpoint}") }
-        });
-        if endpoint
-            .as_ref()
-            .is_some_and(|endpoint| endpoint.contains('@') || endpoint.parse::<http::Uri>().is_err())
-        {
-            return Err(io::Error::other(
-                "the endpoint must be a URL without credentials, such as http://host:9000",
-            ));
-        }
-        if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte)) {
-            return Err(io::Error::other(
-                "a bucket's name has only letters, digits, dots and dashes, and no wildcard",
-            ));
-        }
-        // A machine's own role is no use at another's server, unless the user says so.
-        let may_ask_machine = std::env::var("AWS_EC2_METADATA_DISABLED")
-            .map_or(endpoint.is_none(), |disabled| !disabled.eq_ignore_ascii_case("true"));
-        if !may_ask_machine && !SOURCES.iter().any(|source| settings.contains_key(source)) {
-            return Err(io::Error::other(format!("there are no credentials; {NO_CREDENTIALS}")));
-        }
-        let secrets: Vec<String> = KEYS.iter().filter_map(|key| settings.get(key).cloned()).collect();
-        if secrets.iter().any(|secret| !secret.bytes().all(|byte| byte.is_ascii_graphic())) {
-            return Err(io::Error::other(
-                "a key or token has a space or an unusual character; copy it again",
-            ));
-        }
-
-        let wants_encryption = |key: &&String| {
-            key.starts_with("fs.s3a.")
-                && key.ends_with("algorithm")
-                && key.contains("encryption")
-                && options.get(key).is_some()
-                && (!key.starts_with("fs.s3a.bucket.") || key.starts_with(&format!("fs.s3a.bucket.{name}.")))
-        };
-        if let Some(key) = options.properties.keys().find(wants_encryption) {
-            return Err(io::Error::other(format!(
-                "{key} is not honoured; unset it, and set AWS_SERVER_SIDE_ENCRYPTION"
-            )));
-        }
+        let Settings { region, endpoint, retry, secrets, others } = Settings::new(name, options)?;
         let is_plain = endpoint.as_ref().is_some_and(|endpoint| endpoint.starts_with("http:"));
-
-        let mut retry = RetryConfig::default();
-        if let Some(limit) = options.get("fs.s3a.retry.limit") {
-            retry.max_retries =
-                limit.parse().map_err(|_| io::Error::other("fs.s3a.retry.limit must be a whole number"))?;
-        }
         // The usual 30 seconds are too few for parts that share a slow line.
         let mut http_options = ClientOptions::new()
             .with_timeout(Duration::from_secs(120))
@@ -132,8 +41,7 @@ impl Bucket {
             // Nothing then needs them, and a small container may have none.
             .with_no_system_certificates(is_plain && !secrets.is_empty());
         let mut builder = AmazonS3Builder::new().with_retry(retry.clone());
-        for (setting, value) in
-            settings.into_iter().chain(endpoint.clone().map(|url| (Setting::Endpoint, url)))
+        for (setting, value) in others.into_iter().chain(endpoint.clone().map(|url| (Setting::Endpoint, url)))
         {
             match setting {
                 Setting::Client(setting) => http_options = http_options.with_config(setting, value),

@@ -20,7 +20,8 @@ use spillfold_storage::{Local, Rename, SUCCESS, Storage, if_found};
 
 use super::bucket::element;
 use super::{S3, key};
-use crate::network::draft::{Files, below, create_with_parents, for_each_leaf};
+use crate::network::draft::{Files, below, create_with_parents};
+use crate::network::leaves::for_each_leaf;
 use crate::network::store::Store;
 
 /// S3 takes no more parts than this, and none but the last under 5 MiB.
