@@ -36,6 +36,12 @@ struct Ahead {
     blocks: VecDeque<Block>,
 }
 
+/// The request that fetches from `start` towards `limit`. A server keeps a file in parts, and may read
+/// or decompress all of each one that a range touches. So a long stretch is cut at multiples of `block`.
+fn next_range(start: u64, limit: u64, block: u64) -> Range<u64> {
+    start..if limit - start <= block { limit } else { (start + 1).next_multiple_of(block) }
+}
+
 /// An open file. What is not planned, or finds no block free, is fetched straight into the caller's buffer.
 pub struct Reader {
     object: Arc<dyn Object>,
@@ -70,7 +76,7 @@ impl Reader {
         let is_due = |start: u64| start < limit && (!is_guessed || start - offset <= (limit - offset) / 2);
         while is_due(start) && blocks.len() < buffers.each {
             let Some(mut buffer) = buffers.take() else { break };
-            let (range, object) = (start..limit.min(start + buffers.block as u64), self.object.clone());
+            let (range, object) = (next_range(start, limit, buffers.block as u64), self.object.clone());
             let len = (range.end - start) as usize;
             let task = self.link.network.spawn(async move {
                 buffer.owner.fetch(&*object, buffer.bytes.extend_uninit(len), start).await?;
@@ -151,5 +157,60 @@ impl Read for Stream {
         outcome?;
         self.at += count as u64;
         Ok(count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::BoxFuture;
+    use spillfold_storage::Kind;
+
+    use super::*;
+    use crate::Options;
+    use crate::network::link::Network;
+
+    const MIB: u64 = 1 << 20;
+
+    /// A file that notes the ranges that are asked of it.
+    struct Noting {
+        bytes: Vec<u8>,
+        ranges: Mutex<Vec<Range<u64>>>,
+    }
+
+    impl Object for Noting {
+        fn read<'a>(&'a self, buffer: &'a mut [u8], offset: u64) -> BoxFuture<'a, io::Result<()>> {
+            lock(&self.ranges).push(offset..offset + buffer.len() as u64);
+            Box::pin(async move { (&self.bytes[offset as usize..]).read_exact(buffer) })
+        }
+
+        fn known_len(&self) -> Option<u64> {
+            Some(self.bytes.len() as u64)
+        }
+
+        fn status(&self) -> io::Result<Status> {
+            Ok(Status { kind: Kind::File, len: self.bytes.len() as u64, version: 0 })
+        }
+    }
+
+    #[test]
+    fn ranges_are_aligned_after_a_glance_at_the_head() {
+        let options = Options {
+            properties: Default::default(),
+            memory: 512 << 20,
+            threads: 2,
+            temp_dir: "/".into(),
+            is_cancelled: Arc::new(|| false),
+        };
+        let link = Link::new(Arc::new(Network::start(&options).unwrap()), options.is_cancelled);
+        let bytes = (0..10 * MIB).map(|at| (at % 251) as u8).collect();
+        let file = Arc::new(Noting { bytes, ranges: Mutex::default() });
+        let (reader, mut found) = (Reader::new(file.clone(), Arc::new(link)), vec![0; file.bytes.len()]);
+        reader.will_read(0..10 * MIB);
+        reader.read_exact_at(&mut found[..4096], 0).unwrap();
+        reader.read_exact_at(&mut found[4096..], 4096).unwrap();
+        assert!(found == file.bytes);
+        let mut ranges = lock(&file.ranges).clone();
+        ranges.sort_by_key(|range| range.start);
+        assert_eq!(ranges, [0..4096, 4096..4 * MIB, 4 * MIB..8 * MIB, 8 * MIB..10 * MIB]);
     }
 }
