@@ -3,17 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use spillfold::hadoop::local_path;
-use spillfold::storage::{DEFAULT_FS, Storage};
 use spillfold::table::commands::{
     Count, Distinct, Group, Join, JoinKind, Keep, Options, Sort, Split, Top, Words,
 };
 use spillfold::table::{Format, ReadOptions};
-use spillfold::{Cancel, Config, Destination, Error, Job, Result, Source, Summary, key};
+use spillfold::{Cancel, Destination, Error, Job, Result, Source, Summary};
 
-use crate::arguments::{self, Arguments, Command, Inputs, Output, Reading, Resources};
-use crate::manual;
+use crate::accounts::Accounts;
+use crate::arguments::{self, Arguments, Command, Inputs, Reading};
 use crate::progress::Bar;
-use crate::summary::{self, Accounts};
+use crate::{config, manual, summary};
 
 pub fn run(
     Arguments { command, output, reading, resources }: Arguments,
@@ -45,9 +44,11 @@ pub fn run(
     };
 
     let bar = Bar::new(output.quiet, path.is_none());
-    let job = Job::new(config(resources, &output)?).owning_process().cancel_with(cancel).output(destination);
+    let job =
+        Job::new(config::of(resources, &output)?).owning_process().cancel_with(cancel).output(destination);
     let job = job.described_as(purpose);
-    refuse_clashes(&**job.storage(), &command, &output)?;
+    let job_paths = command.inputs().into_iter().chain(&output.path);
+    accounts.refuse_clashes(&**job.storage(), job_paths, output.rejects.clone())?;
     let (job, save) = accounts.open(job, title(purpose, &command))?;
     let result = run_command(command, bar.follow(job), &options)?;
     let is_watched = bar.is_shown();
@@ -55,7 +56,9 @@ pub fn run(
     if is_watched {
         summary::print(&result);
     }
-    output.rejects.iter().filter(|_| !output.quiet).for_each(|path| summary::print_rejects(&result, path));
+    if let Some(path) = output.rejects.as_ref().filter(|_| !output.quiet) {
+        summary::print_rejects(&result, path);
+    }
     save(&result)
 }
 
@@ -68,109 +71,36 @@ fn title(purpose: &str, command: &Command) -> String {
     format!("spillfold {}{}{more}", purpose.split(' ').next().unwrap_or_default(), names.collect::<String>())
 }
 
-/// The counters, the report and the rejects must not take the place of an input, the result or each other.
-fn refuse_clashes(storage: &dyn Storage, command: &Command, output: &Output) -> Result<()> {
-    let resolve = |path: &PathBuf| {
-        storage.resolve(path).ok().filter(|path| !path.exists() || path.is_file() || path.is_dir())
-    };
-    let mut taken: Vec<PathBuf> =
-        command.inputs().into_iter().chain(&output.path).filter_map(resolve).collect();
-    for (option, path) in
-        [("--rejects", &output.rejects), ("--stats", &output.stats), ("--report", &output.report)]
-    {
-        let Some(path) = path.as_ref().and_then(resolve) else { continue };
-        if let Some(other) =
-            taken.iter().find(|other| path == **other || path.exists() && path.starts_with(other))
-        {
-            return Err(Error::Usage(format!(
-                "{option} would write over {}; name another file",
-                other.display()
-            )));
-        }
-        taken.push(path);
-    }
-    Ok(())
-}
-
-fn config(resources: Resources, output: &Output) -> Result<Config> {
-    let mut config = Config::new();
-    resources.definitions.iter().try_for_each(|definition| config.define(definition).map(drop))?;
-    // A command's paths are local unless they have a scheme.
-    config.unset(DEFAULT_FS);
-    let overwrite = output.overwrite.then(|| "true".to_owned());
-    let flags = [
-        (key::MEMORY, resources.memory),
-        (key::THREADS, resources.threads),
-        (key::TEMP_DIR, resources.temp_dir),
-        (key::OVERWRITE, overwrite),
-        (key::CHECKPOINT_DIR, resources.checkpoint),
-        (key::ENGINE, resources.engine),
-        (key::SPARK_MASTER, resources.master),
-    ];
-    for (key, value) in flags {
-        value.into_iter().for_each(|value| _ = config.set(key, value));
-    }
-    let known = [
-        key::MEMORY,
-        key::THREADS,
-        key::TEMP_DIR,
-        key::SPLIT_SIZE,
-        key::BUFFER_SIZE,
-        key::FAN_IN,
-        key::SPILL_COMPRESSION,
-        key::OVERWRITE,
-        key::CHECKPOINT_DIR,
-        key::CHECKPOINT_PROGRAM,
-        key::ENGINE,
-        key::SPARK_MASTER,
-        key::SPARK_TASK_SIZE,
-        key::SPARK_WORK_DIR,
-    ];
-    if let Some(unknown) = config.keys().find(|key| key.starts_with("spillfold.") && !known.contains(key)) {
-        return Err(
-            config.refuse(unknown, format!("there is no such setting; there are {}", known.join(", ")))
-        );
-    }
-    if config.get_or(key::REDUCES, 1)? != 1 {
-        return Err(
-            config.refuse(key::REDUCES, "commands write one ordered result on all threads, so leave it out")
-        );
-    }
-    Ok(config)
-}
-
 fn read_options(reading: Reading) -> Result<ReadOptions> {
-    let Reading {
-        format,
-        delimiter,
-        header,
-        no_header,
-        skip_rows,
-        encoding,
-        decimal_comma,
-        thousands,
-        missing,
-        no_quotes,
-        ragged,
-    } = reading;
-    if thousands.is_some_and(|mark| mark == if decimal_comma { ',' } else { '.' } || mark.is_alphanumeric()) {
+    let decimal_mark = if reading.decimal_comma { ',' } else { '.' };
+    if reading.thousands.is_some_and(|mark| mark == decimal_mark || mark.is_alphanumeric()) {
         return Err(Error::Usage(
             "--thousands cannot be a digit, a letter or the decimal mark; see --decimal-comma".into(),
         ));
     }
-    let header = (header || no_header).then_some(header);
     Ok(ReadOptions {
-        format,
-        delimiter,
-        header,
-        skip_rows,
-        encoding,
-        decimal_comma,
-        thousands,
-        missing,
-        no_quotes,
-        ragged,
+        format: reading.format,
+        delimiter: reading.delimiter,
+        header: (reading.header || reading.no_header).then_some(reading.header),
+        skip_rows: reading.skip_rows,
+        encoding: reading.encoding,
+        decimal_comma: reading.decimal_comma,
+        thousands: reading.thousands,
+        missing: reading.missing,
+        no_quotes: reading.no_quotes,
+        ragged: reading.ragged,
     })
+}
+
+fn join_kind(flags: &arguments::JoinKind) -> JoinKind {
+    let kinds = [
+        (flags.left, JoinKind::Left),
+        (flags.right, JoinKind::Right),
+        (flags.full, JoinKind::Full),
+        (flags.semi, JoinKind::Semi),
+        (flags.anti, JoinKind::Anti),
+    ];
+    kinds.into_iter().find_map(|(is_given, kind)| is_given.then_some(kind)).unwrap_or_default()
 }
 
 fn reading_from(job: Job<'_>, Inputs { paths }: Inputs) -> Job<'_> {
@@ -212,21 +142,8 @@ fn run_command(command: Command, job: Job<'_>, options: &Options) -> Result<Summ
             Err(Error::Usage("only one side of a join can be standard input".into()))
         }
         Command::Join { left_input, right_input, key, right_key, kind, nulls } => {
-            let flags = [
-                (kind.left, JoinKind::Left),
-                (kind.right, JoinKind::Right),
-                (kind.full, JoinKind::Full),
-                (kind.semi, JoinKind::Semi),
-                (kind.anti, JoinKind::Anti),
-            ];
-            let kind =
-                flags.into_iter().find_map(|(is_given, kind)| is_given.then_some(kind)).unwrap_or_default();
-            Join { key: key.columns, right_key, kind, nulls }.run(
-                job,
-                Source::argument(left_input),
-                Source::argument(right_input),
-                options,
-            )
+            let [left, right] = [left_input, right_input].map(Source::argument);
+            Join { key: key.columns, right_key, kind: join_kind(&kind), nulls }.run(job, left, right, options)
         }
         Command::Completions { .. } | Command::Man => unreachable!("they are no jobs"),
         Command::Streaming => Err(Error::Usage("`streaming` must be the first argument".into())),

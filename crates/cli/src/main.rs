@@ -1,7 +1,9 @@
 //! The `spillfold` command: arguments, progress and signals around the library's jobs.
 
+mod accounts;
 mod arguments;
 mod commands;
+mod config;
 mod manual;
 mod progress;
 mod report;

@@ -49,6 +49,21 @@ impl Bar {
     }
 }
 
+/// The name of a phase, and the template of its bar.
+fn look(progress: Progress) -> (&'static str, &'static str) {
+    let bytes = match progress.total {
+        Some(_) => "{prefix:>8} {wide_bar} {bytes}/{total_bytes}  {bytes_per_sec}  {eta} left",
+        None => "{prefix:>8} {spinner} {bytes}  {bytes_per_sec}",
+    };
+    match progress.phase {
+        Phase::Resume => ("checking", "{prefix:>8} {wide_bar} {pos}/{len} kept tasks"),
+        Phase::Map => ("reading", bytes),
+        Phase::Merge => ("merging", bytes),
+        Phase::Reduce => ("writing", bytes),
+        Phase::Commit => ("syncing", "{prefix:>8}"),
+    }
+}
+
 impl Shown {
     fn draw(&self, progress: Progress) {
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
@@ -61,23 +76,7 @@ impl Shown {
         }
         if last.replace(progress).is_none_or(|last| last.phase != progress.phase || last.done > progress.done)
         {
-            let (name, template) = match (progress.phase, progress.total) {
-                (Phase::Commit, _) => ("syncing", "{prefix:>8}"),
-                (Phase::Resume, _) => ("checking", "{prefix:>8} {wide_bar} {pos}/{len} kept tasks"),
-                (phase, total) => (
-                    match phase {
-                        Phase::Map => "reading",
-                        Phase::Merge => "merging",
-                        _ => "writing",
-                    },
-                    match total {
-                        Some(_) => {
-                            "{prefix:>8} {wide_bar} {bytes}/{total_bytes}  {bytes_per_sec}  {eta} left"
-                        }
-                        None => "{prefix:>8} {spinner} {bytes}  {bytes_per_sec}",
-                    },
-                ),
-            };
+            let (name, template) = look(progress);
             self.bar.set_style(ProgressStyle::with_template(template).expect("the templates are valid"));
             self.bar.update(|state| state.set_len(progress.total.unwrap_or(0)));
             self.bar.reset();

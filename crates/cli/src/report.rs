@@ -3,7 +3,7 @@
 mod advice;
 mod charts;
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 use std::path::Path;
 
 use indicatif::HumanCount;
@@ -30,33 +30,16 @@ impl Report {
         std::fs::write(path, page).map_err(Error::io("write", path))
     }
 
-    fn page(
-        &self,
-        title: &str,
-        summary: &Summary,
-        timeline: &Timeline,
-        page: &mut String,
-    ) -> std::fmt::Result {
-        let (title, peak) = (text(title.as_bytes()), spillfold_memory::system::peak_resident() as u64);
+    fn page(&self, title: &str, summary: &Summary, timeline: &Timeline, page: &mut String) -> fmt::Result {
+        let title = text(title.as_bytes());
         write!(
             page,
             "<!doctype html>\n<html lang=en>\n<meta charset=utf-8>\n<meta name=viewport content='width=device-width'>\n\
              <meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
-             <title>{title}</title>\n<style>\n{STYLE}</style>\n<h1>{title}</h1>\n<dl id=headline>\n"
+             <title>{title}</title>\n<style>\n{STYLE}</style>\n<h1>{title}</h1>\n"
         )?;
-        let (seconds, budget) = (summary.elapsed.as_secs_f64(), self.settings.memory as u64);
-        for (name, value) in [
-            ("Records in", HumanCount(summary.records_in).to_string()),
-            ("Records out", HumanCount(summary.records_out).to_string()),
-            ("Time", format!("{seconds:.2} s")),
-            ("Rate", format!("{}/s", Size((summary.bytes_read as f64 / seconds) as u64))),
-            ("Peak memory", format!("{} of {}", Size(peak), Size(budget))),
-            ("Spilled", Size(summary.spill_bytes).to_string()),
-        ] {
-            writeln!(page, "<div><dt>{name}<dd>{value}</div>")?;
-        }
-        writeln!(page, "</dl>")?;
-
+        let budget = self.settings.memory as u64;
+        write_headline(summary, budget, page)?;
         let advice = advice::of(summary, timeline, &self.settings);
         if !advice.is_empty() {
             writeln!(page, "<h2>Advice</h2>\n<ul id=advice>")?;
@@ -66,27 +49,51 @@ impl Report {
         charts::write(timeline, budget, page)?;
 
         writeln!(page, "<div class=tables>\n<section>\n<h2>Heaviest keys</h2>")?;
-        if timeline.heaviest_keys.is_empty() {
-            writeln!(page, "<p>No key stands out.")?;
-        } else {
-            writeln!(page, "<table id=keys>\n<tr><th>Key<th>Records, about<th>Share")?;
-            for (key, count) in &timeline.heaviest_keys {
-                let (key, share) = (text(key), 100.0 * *count as f64 / timeline.emitted as f64);
-                writeln!(page, "<tr><td class=key>{key}<td>{}<td>{share:.1}%", HumanCount(*count))?;
-            }
-            writeln!(page, "</table>\n<p class=note>From a sample of what mappers sent to the sort.")?;
-        }
-        writeln!(page, "</section>\n<section>\n<h2>Counters</h2>\n<table id=counters>")?;
-        for (name, count) in summary.built_in() {
-            writeln!(page, "<tr><td>{name}<td>{}", HumanCount(count))?;
-        }
-        for (group, name, count) in summary.counters.iter() {
-            let (name, sign) =
-                (text(format!("{group}: {name}").as_bytes()), if count < 0 { "-" } else { "" });
-            writeln!(page, "<tr><td>{name}<td>{sign}{}", HumanCount(count.unsigned_abs()))?;
-        }
-        writeln!(page, "</table>\n</section>\n</div>")
+        write_keys(timeline, page)?;
+        writeln!(page, "</section>\n<section>\n<h2>Counters</h2>")?;
+        write_counters(summary, page)?;
+        writeln!(page, "</section>\n</div>")
     }
+}
+
+fn write_headline(summary: &Summary, budget: u64, page: &mut String) -> fmt::Result {
+    let (seconds, peak) = (summary.elapsed.as_secs_f64(), spillfold_memory::system::peak_resident() as u64);
+    writeln!(page, "<dl id=headline>")?;
+    for (name, value) in [
+        ("Records in", HumanCount(summary.records_in).to_string()),
+        ("Records out", HumanCount(summary.records_out).to_string()),
+        ("Time", format!("{seconds:.2} s")),
+        ("Rate", format!("{}/s", Size((summary.bytes_read as f64 / seconds) as u64))),
+        ("Peak memory", format!("{} of {}", Size(peak), Size(budget))),
+        ("Spilled", Size(summary.spill_bytes).to_string()),
+    ] {
+        writeln!(page, "<div><dt>{name}<dd>{value}</div>")?;
+    }
+    writeln!(page, "</dl>")
+}
+
+fn write_keys(timeline: &Timeline, page: &mut String) -> fmt::Result {
+    if timeline.heaviest_keys.is_empty() {
+        return writeln!(page, "<p>No key stands out.");
+    }
+    writeln!(page, "<table id=keys>\n<tr><th>Key<th>Records, about<th>Share")?;
+    for (key, count) in &timeline.heaviest_keys {
+        let (key, share) = (text(key), 100.0 * *count as f64 / timeline.emitted as f64);
+        writeln!(page, "<tr><td class=key>{key}<td>{}<td>{share:.1}%", HumanCount(*count))?;
+    }
+    writeln!(page, "</table>\n<p class=note>From a sample of what mappers sent to the sort.")
+}
+
+fn write_counters(summary: &Summary, page: &mut String) -> fmt::Result {
+    writeln!(page, "<table id=counters>")?;
+    for (name, count) in summary.built_in() {
+        writeln!(page, "<tr><td>{name}<td>{}", HumanCount(count))?;
+    }
+    for (group, name, count) in summary.counters.iter() {
+        let (name, sign) = (text(format!("{group}: {name}").as_bytes()), if count < 0 { "-" } else { "" });
+        writeln!(page, "<tr><td>{name}<td>{sign}{}", HumanCount(count.unsigned_abs()))?;
+    }
+    writeln!(page, "</table>")
 }
 
 /// Any bytes as text of the page. Control characters, and those that turn the direction of writing, are spelled out.

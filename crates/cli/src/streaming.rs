@@ -7,8 +7,8 @@ use spillfold::hadoop::streaming::{Event, Failure, Orphans, Streaming};
 use spillfold::hadoop::{GenericOptions, counters_report, local_path};
 use spillfold::{Cancel, Error, Job, key};
 
+use crate::accounts::Accounts;
 use crate::progress::Bar;
-use crate::summary::Accounts;
 
 const HELP: &str = "Runs a Hadoop Streaming job on this machine
 
@@ -81,7 +81,7 @@ impl Flags {
                 "--checkpoint" => flags.define(key::CHECKPOINT_DIR, &value()?),
                 "--engine" => flags.define(key::ENGINE, &value()?),
                 "--master" => flags.define(key::SPARK_MASTER, &value()?),
-                "--overwrite" => flags.define(key::OVERWRITE, "true"),
+                "--overwrite" if joined.is_none() => flags.define(key::OVERWRITE, "true"),
                 "--stats" => flags.accounts.stats = Some(local_path(value()?)?),
                 "--report" => flags.accounts.report = Some(local_path(value()?)?),
                 "-q" | "--quiet" => flags.is_quiet = true,
@@ -99,9 +99,9 @@ impl Flags {
 
 /// Runs a Streaming job, and returns the exit status.
 pub fn run(arguments: Vec<OsString>, cancel: &Cancel) -> u8 {
-    // A message that cannot be printed changes nothing about how the job ended.
     let Err(failure) = try_run(arguments, cancel) else { return 0 };
     if !cancel.is_cancelled() {
+        // A message that cannot be printed changes nothing about how the job ended.
         let _ = writeln!(io::stderr(), "spillfold: {failure}");
     }
     failure.status
@@ -120,6 +120,7 @@ fn try_run(arguments: Vec<OsString>, cancel: &Cancel) -> Result<(), Failure> {
     let wipe: &[u8] = if bar.is_shown() { b"\r\x1b[K" } else { b"" };
     let show = |text: &[u8]| _ = io::stderr().write_all(&[wipe, text].concat());
     let job = bar.follow(Job::new(config).owning_process().cancel_with(cancel));
+    accounts.refuse_clashes(&**job.storage(), streaming.paths(), None).map_err(failed)?;
     let (job, save) =
         accounts.open(job, "spillfold streaming".into()).map_err(|error| Failure { error, status: 3 })?;
     let summary = streaming.run(job, &|event| match event {

@@ -1,38 +1,10 @@
-//! What a finished job says about itself.
+//! What a finished job says about itself on standard error.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use indicatif::HumanCount;
-use serde_json::{Map, Value};
-use spillfold::{Error, Job, Result, Size, Summary};
-
-use crate::report::Report;
-
-/// The files in which a job's figures are to be saved.
-#[derive(Default)]
-pub struct Accounts {
-    pub stats: Option<PathBuf>,
-    pub report: Option<PathBuf>,
-}
-
-impl Accounts {
-    /// Sets `job` up for them. Call the result when it has succeeded.
-    pub fn open<'a>(
-        self,
-        job: Job<'a>,
-        title: String,
-    ) -> Result<(Job<'a>, impl FnOnce(&Summary) -> Result<()>)> {
-        let (job, report) = match self.report {
-            Some(path) => Report::follow(job).map(|(job, report)| (job, Some((report, path))))?,
-            None => (job, None),
-        };
-        Ok((job, move |summary: &Summary| {
-            self.stats.map_or(Ok(()), |path| write_stats(summary, &path))?;
-            report.map_or(Ok(()), |(report, path)| report.write(&title, summary, &path))
-        }))
-    }
-}
+use spillfold::{Size, Summary};
 
 /// One line for the person at the terminal.
 pub fn print(summary: &Summary) {
@@ -62,18 +34,4 @@ pub fn print_rejects(summary: &Summary, path: &Path) {
             HumanCount(summary.records_rejected)
         );
     }
-}
-
-/// The counters as JSON.
-fn write_stats(summary: &Summary, path: &Path) -> Result<()> {
-    let mut stats: Map<String, Value> =
-        summary.built_in().into_iter().map(|(name, count)| (name.into(), count.into())).collect();
-    let mut counters = Value::Object(Map::new());
-    for (group, name, count) in summary.counters.iter() {
-        counters[group][name] = count.into();
-    }
-    stats.insert("seconds".into(), summary.elapsed.as_secs_f64().into());
-    stats.insert("peak_memory_bytes".into(), spillfold_memory::system::peak_resident().into());
-    stats.insert("counters".into(), counters);
-    std::fs::write(path, format!("{:#}\n", Value::Object(stats))).map_err(Error::io("write", path))
 }

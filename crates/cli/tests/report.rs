@@ -35,6 +35,19 @@ fn a_report_replaces_no_input() {
 }
 
 #[test]
+fn a_report_holds_no_credential() {
+    let sandbox = Sandbox::new();
+    let credentials = "-D fs.s3a.access.key=hunter2 -Dfs.s3a.bucket.b.secret.key=hunter2 \
+                       -D 'quote=${fs.s3a.access.key}'";
+    for command in ["sort orders.csv", "streaming -input river.txt -output out -mapper env"] {
+        let shown = sandbox.output(&format!(
+            "spillfold {command} {credentials} --report page --stats stats && cat page stats"
+        ));
+        assert!(shown.contains("<h1>spillfold ") && !shown.contains("hunter2"), "{command}: {shown}");
+    }
+}
+
+#[test]
 fn bash_completes_commands_and_their_options() {
     let complete = |words: &str, last: &str| {
         Sandbox::new().output(&format!(

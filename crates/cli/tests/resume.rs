@@ -39,7 +39,7 @@ tee "${mapreduce_task_output_dir#file:}/copy-$task""#;
 #[test]
 fn streaming_runs_only_the_tasks_that_were_not_finished() {
     let sandbox = Sandbox::new();
-    std::fs::write(sandbox.path("task.sh"), COMMAND).unwrap();
+    sandbox.write("task.sh", COMMAND);
     sandbox.output("seq 1000 1399 > in");
     let job = |output: &str| {
         format!(

@@ -1,6 +1,7 @@
 //! Running the real command in a scratch directory.
 #![allow(dead_code, reason = "each test file uses a part")]
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -20,6 +21,24 @@ impl Sandbox {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> &Self {
+        fs::write(self.path(name), bytes).unwrap();
+        self
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    /// What is in `dir`, in order.
+    pub fn names(&self, dir: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(dir)).unwrap();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.unwrap().file_name().display().to_string()).collect();
+        names.sort();
+        names
     }
 
     /// A shell command, with `spillfold` on its path.
@@ -49,8 +68,7 @@ impl Sandbox {
 
     /// A number from the `--stats` file `stats`.
     pub fn stat(&self, name: &str) -> u64 {
-        let stats: serde_json::Value =
-            serde_json::from_slice(&std::fs::read(self.path("stats")).unwrap()).unwrap();
+        let stats: serde_json::Value = serde_json::from_str(&self.read("stats")).unwrap();
         stats[name].as_u64().unwrap()
     }
 
