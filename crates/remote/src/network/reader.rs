@@ -5,70 +5,19 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use spillfold_memory::Bytes;
 use spillfold_storage::{ReadFile, Status};
-use tokio::sync::Semaphore;
 
+use super::buffers::Buffer;
 use super::link::{Link, Task};
 use super::lock;
 use super::store::Object;
 
-/// The sizes of one ranged request. A client may queue as much again, and never needs less than the first.
-const BLOCK: (usize, usize) = (512 << 10, 4 << 20);
-/// How many blocks one reader may have. More would gain nothing: each is a connection of its own.
-const MOST_AHEAD: usize = 8;
+/// A plan that starts a file and is no longer than this is fetched at its first read.
+const SMALL_FILE: u64 = 512 << 10;
 /// What is fetched past a split, so that its last record seldom needs a request of its own.
 const OVERHANG: u64 = 16 << 10;
-
 /// How much must be read in order before more is fetched on a guess.
 const LEAST_STREAK: u64 = 32 << 10;
-
-/// The blocks that all readers share, and the bound on their requests.
-pub struct Buffers {
-    block: usize,
-    count: usize,
-    each: usize,
-    free: Mutex<Vec<Bytes>>,
-    requests: Semaphore,
-}
-
-/// A block that goes back when it is dropped.
-struct Buffer {
-    bytes: Bytes,
-    owner: Arc<Buffers>,
-}
-
-impl Buffers {
-    /// As many as `threads` readers can use within `memory`.
-    pub fn new(memory: usize, threads: usize) -> Self {
-        let block = (memory / (2 * 4 * threads)).clamp(BLOCK.0, BLOCK.1);
-        let count = (memory / (2 * block)).min(MOST_AHEAD * threads);
-        let free = Mutex::new((0..count).map(|_| Bytes::new()).collect());
-        Self { block, count, each: (count / threads).max(2), free, requests: Semaphore::new(count) }
-    }
-
-    pub fn memory(&self) -> usize {
-        2 * self.block * self.count
-    }
-
-    fn take(self: &Arc<Self>) -> Option<Buffer> {
-        let bytes = lock(&self.free).pop()?;
-        let bytes = if bytes.capacity() < self.block { Bytes::with_capacity(self.block) } else { bytes };
-        Some(Buffer { bytes, owner: self.clone() })
-    }
-
-    async fn fetch(&self, object: &dyn Object, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        let _turn = self.requests.acquire().await.map_err(io::Error::other)?;
-        object.read(buffer, offset).await
-    }
-}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        self.bytes.clear();
-        lock(&self.owner.free).push(std::mem::take(&mut self.bytes));
-    }
-}
 
 /// A part of the file that has been asked for.
 struct Block {
@@ -85,6 +34,12 @@ struct Ahead {
     streak: Range<u64>,
     /// Neighbours, in order.
     blocks: VecDeque<Block>,
+}
+
+/// The request that fetches from `start` towards `limit`. A server keeps a file in parts, and may read
+/// or decompress all of each one that a range touches. So a long stretch is cut at multiples of `block`.
+fn next_range(start: u64, limit: u64, block: u64) -> Range<u64> {
+    start..if limit - start <= block { limit } else { (start + 1).next_multiple_of(block) }
 }
 
 /// An open file. What is not planned, or finds no block free, is fetched straight into the caller's buffer.
@@ -111,7 +66,7 @@ impl Reader {
             blocks.pop_front();
         }
         // Every split starts with a glance at the head of its file, which is no reason to fetch more.
-        if !planned.contains(&offset) || offset == 0 && planned.end > BLOCK.0 as u64 {
+        if !planned.contains(&offset) || offset == 0 && planned.end > SMALL_FILE {
             return;
         }
         // The file may end with the plan, which is known only once something of it has been read.
@@ -121,7 +76,7 @@ impl Reader {
         let is_due = |start: u64| start < limit && (!is_guessed || start - offset <= (limit - offset) / 2);
         while is_due(start) && blocks.len() < buffers.each {
             let Some(mut buffer) = buffers.take() else { break };
-            let (range, object) = (start..limit.min(start + buffers.block as u64), self.object.clone());
+            let (range, object) = (next_range(start, limit, buffers.block as u64), self.object.clone());
             let len = (range.end - start) as usize;
             let task = self.link.network.spawn(async move {
                 buffer.owner.fetch(&*object, buffer.bytes.extend_uninit(len), start).await?;
@@ -202,5 +157,60 @@ impl Read for Stream {
         outcome?;
         self.at += count as u64;
         Ok(count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::BoxFuture;
+    use spillfold_storage::Kind;
+
+    use super::*;
+    use crate::Options;
+    use crate::network::link::Network;
+
+    const MIB: u64 = 1 << 20;
+
+    /// A file that notes the ranges that are asked of it.
+    struct Noting {
+        bytes: Vec<u8>,
+        ranges: Mutex<Vec<Range<u64>>>,
+    }
+
+    impl Object for Noting {
+        fn read<'a>(&'a self, buffer: &'a mut [u8], offset: u64) -> BoxFuture<'a, io::Result<()>> {
+            lock(&self.ranges).push(offset..offset + buffer.len() as u64);
+            Box::pin(async move { (&self.bytes[offset as usize..]).read_exact(buffer) })
+        }
+
+        fn known_len(&self) -> Option<u64> {
+            Some(self.bytes.len() as u64)
+        }
+
+        fn status(&self) -> io::Result<Status> {
+            Ok(Status { kind: Kind::File, len: self.bytes.len() as u64, version: 0 })
+        }
+    }
+
+    #[test]
+    fn ranges_are_aligned_after_a_glance_at_the_head() {
+        let options = Options {
+            properties: Default::default(),
+            memory: 512 << 20,
+            threads: 2,
+            temp_dir: "/".into(),
+            is_cancelled: Arc::new(|| false),
+        };
+        let link = Link::new(Arc::new(Network::start(&options).unwrap()), options.is_cancelled);
+        let bytes = (0..10 * MIB).map(|at| (at % 251) as u8).collect();
+        let file = Arc::new(Noting { bytes, ranges: Mutex::default() });
+        let (reader, mut found) = (Reader::new(file.clone(), Arc::new(link)), vec![0; file.bytes.len()]);
+        reader.will_read(0..10 * MIB);
+        reader.read_exact_at(&mut found[..4096], 0).unwrap();
+        reader.read_exact_at(&mut found[4096..], 4096).unwrap();
+        assert!(found == file.bytes);
+        let mut ranges = lock(&file.ranges).clone();
+        ranges.sort_by_key(|range| range.start);
+        assert_eq!(ranges, [0..4096, 4096..4 * MIB, 4 * MIB..8 * MIB, 8 * MIB..10 * MIB]);
     }
 }
