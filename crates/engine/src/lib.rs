@@ -59,9 +59,4 @@ pub use settings::{Settings, key};
 pub use shared_budget::SharedBudget;
 pub use sorter::Sorter;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// A panic in a task fails its job, so nothing goes on to rely on what a poisoned lock guards.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use spillfold_error::lock;

@@ -3,6 +3,7 @@
 mod size;
 
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{fmt, io};
 
 pub use size::Size;
@@ -221,4 +222,10 @@ pub fn quoted(bytes: &[u8]) -> String {
     const SHOWN: usize = 80;
     let text = String::from_utf8_lossy(&bytes[..bytes.len().min(SHOWN)]);
     format!("{text:?}{}", if bytes.len() > SHOWN { "..." } else { "" })
+}
+
+/// Locks a mutex even if it is poisoned. A panic fails its job, so nothing goes on to rely on what that guards.
+#[inline]
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

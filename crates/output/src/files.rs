@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use spillfold_codec::{Codec, MEMBER_SIZE};
-use spillfold_error::{Error, Result};
+use spillfold_error::{Error, Result, lock};
 use spillfold_storage::Storage;
 
 use crate::staging::create_dirs;
@@ -69,10 +69,6 @@ struct OpenFile<'a> {
     stored: bool,
     /// Bytes that wait to be compressed.
     plain: Vec<u8>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<'a> Output<'a> {

@@ -6,10 +6,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use spillfold_codec::Codec;
-use spillfold_error::{Error, Result};
+use spillfold_error::{Error, Result, lock};
 use spillfold_record::block::load;
 use spillfold_run::{Spills, Spool};
 
@@ -56,10 +56,6 @@ impl<'a> Sequencer<'a> {
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The first piece that is not wholly written.
     pub fn turn(&self) -> usize {
         self.turn.load(Ordering::Acquire)
@@ -69,7 +65,7 @@ impl<'a> Sequencer<'a> {
     pub fn begin(&'a self, number: usize) -> Result<Piece<'a>> {
         let too_early = |state: &mut State| number >= self.turn() + self.window && !state.broken;
         let mut state =
-            self.turn_ended.wait_while(self.state(), too_early).unwrap_or_else(PoisonError::into_inner);
+            self.turn_ended.wait_while(lock(&self.state), too_early).unwrap_or_else(PoisonError::into_inner);
         if state.broken {
             return Err(Error::Cancelled);
         }
@@ -117,7 +113,7 @@ impl Piece<'_> {
     /// Ends the piece, and writes whatever was waiting for it.
     pub fn finish(mut self) -> Result<()> {
         let (sequencer, mut number) = (self.sequencer, self.number);
-        let mut state = sequencer.state();
+        let mut state = lock(&sequencer.state);
         if sequencer.turn() != number {
             state.parked.extend(self.spool.take().map(|spool| (number, spool)));
             return Ok(());
@@ -126,7 +122,7 @@ impl Piece<'_> {
             drop(state);
             sequencer.drain(spool)?;
             number += 1;
-            state = sequencer.state();
+            state = lock(&sequencer.state);
             let next = state.parked.remove(&number);
             state.spare.extend(std::mem::replace(&mut self.spool, next));
             sequencer.turn.store(number, Ordering::Release);
@@ -139,7 +135,7 @@ impl Piece<'_> {
 impl Drop for Piece<'_> {
     fn drop(&mut self) {
         if self.spool.is_some() {
-            self.sequencer.state().broken = true;
+            lock(&self.sequencer.state).broken = true;
             self.sequencer.turn_ended.notify_all();
         }
     }

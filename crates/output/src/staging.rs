@@ -12,9 +12,9 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use spillfold_error::{Error, Result};
+use spillfold_error::{Error, Result, lock};
 use spillfold_storage::{Kind, Rename, SUCCESS, Stage, Status, Storage, Uri, if_found};
 
 /// The file or directory being written.
@@ -178,7 +178,7 @@ impl Staging {
             storage.append(&new.join(SUCCESS)).and_then(|(mut file, _)| file.flush()).map_err(failure())?;
         }
         storage.sync_tree(&new).map_err(failure())?;
-        let claim = self.claim.lock().unwrap_or_else(PoisonError::into_inner);
+        let claim = lock(&self.claim);
         if claim.is_none() {
             return Err(Error::Cancelled);
         }
@@ -215,7 +215,7 @@ impl Staging {
 
     /// Removes what has not been published, and gives up the claim. Any thread may call it at any time.
     pub fn abandon(&self) {
-        let mut claim = self.claim.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut claim = lock(&self.claim);
         // A task that is still running may add a file. What stays, the next job removes.
         for _ in 0..3 {
             if claim.is_some() && self.recover().and_then(|()| self.storage.remove(&self.dir)).is_ok() {
