@@ -8,7 +8,7 @@ use spillfold_error::{Error, Result};
 use spillfold_storage::{Kind, Storage};
 
 use crate::Staging;
-use crate::staging::status_if_any;
+use crate::tree::status_if_any;
 
 /// Where a job's result goes. Any path converts into a directory.
 pub enum Destination<'a> {

@@ -10,7 +10,7 @@ use spillfold_codec::{Codec, MEMBER_SIZE};
 use spillfold_error::{Error, Result, lock};
 use spillfold_storage::Storage;
 
-use crate::staging::create_dirs;
+use crate::tree::create_dirs;
 use crate::{Claim, Staging};
 
 /// How many files stay open between writes.
@@ -71,18 +71,17 @@ struct OpenFile<'a> {
     plain: Vec<u8>,
 }
 
+impl<'a> OpenFile<'a> {
+    /// A file that has `len` bytes already.
+    fn new(name: &str, writer: Box<dyn Write + Send + 'a>, codec: Option<Codec>, len: u64) -> Self {
+        Self { name: name.into(), writer, codec, begun: len > 0, stored: len > 0, plain: Vec::new() }
+    }
+}
+
 impl<'a> Output<'a> {
     /// Starts on a result.
     pub fn new(Claim { storage, shown, staging, writer }: Claim<'a>) -> Self {
-        let codec = Codec::of(&shown);
-        let only = writer.map(|writer| OpenFile {
-            name: String::new(),
-            writer,
-            codec,
-            begun: false,
-            stored: false,
-            plain: Vec::new(),
-        });
+        let only = writer.map(|writer| OpenFile::new("", writer, Codec::of(&shown), 0));
         let (is_directory, idle) = (only.is_none(), Mutex::new(only.into_iter().collect()));
         Self {
             storage,
@@ -127,14 +126,7 @@ impl<'a> Output<'a> {
             create_dirs(&*self.storage, parent, false)?;
         }
         let (writer, len) = self.storage.append(&path)?;
-        Ok(OpenFile {
-            name: spec.name.into(),
-            writer,
-            codec: spec.codec,
-            begun: len > 0,
-            stored: len > 0,
-            plain: Vec::new(),
-        })
+        Ok(OpenFile::new(spec.name, writer, spec.codec, len))
     }
 
     fn write(&self, file: &mut OpenFile<'_>, mut bytes: &[u8]) -> io::Result<()> {
@@ -177,6 +169,20 @@ impl<'a> Output<'a> {
         file.writer.write_all(bytes)
     }
 
+    /// Makes `file` idle, and closes those that have been idle longest if there are too many.
+    fn put_back(&self, file: OpenFile<'a>) -> Result<()> {
+        // Files are closed under the lock, so that nobody opens one again before it is complete.
+        let mut idle = lock(&self.idle);
+        idle.push_back(file);
+        let waiting =
+            |idle: &VecDeque<OpenFile>| idle.iter().map(|file| file.plain.capacity()).sum::<usize>();
+        while idle.len() > MOST_IDLE_FILES || idle.len() > 1 && waiting(&idle) > 2 * self.width * MEMBER_SIZE
+        {
+            self.close(idle.pop_front().expect("there are several"))?;
+        }
+        Ok(())
+    }
+
     fn close(&self, mut file: OpenFile<'_>) -> Result<()> {
         // Even nothing needs a member: an empty file is not a valid compressed one.
         let last = file.codec.filter(|_| !file.plain.is_empty() || !file.stored);
@@ -186,9 +192,8 @@ impl<'a> Output<'a> {
 
     fn failure(&self, name: &str) -> impl FnOnce(io::Error) -> Error {
         move |error| {
-            Error::io("write", &if name.is_empty() { self.shown.clone() } else { self.shown.join(name) })(
-                error,
-            )
+            let path = if name.is_empty() { self.shown.clone() } else { self.shown.join(name) };
+            Error::io("write", &path)(error)
         }
     }
 
@@ -226,16 +231,6 @@ impl Append for Output<'_> {
         self.write(&mut file, header)
             .and_then(|()| self.write(&mut file, bytes))
             .map_err(self.failure(name))?;
-
-        // Files are closed under the lock, so that nobody opens one again before it is complete.
-        let mut idle = lock(&self.idle);
-        idle.push_back(file);
-        let waiting =
-            |idle: &VecDeque<OpenFile>| idle.iter().map(|file| file.plain.capacity()).sum::<usize>();
-        while idle.len() > MOST_IDLE_FILES || idle.len() > 1 && waiting(&idle) > 2 * self.width * MEMBER_SIZE
-        {
-            self.close(idle.pop_front().expect("there are several"))?;
-        }
-        Ok(())
+        self.put_back(file)
     }
 }

@@ -8,10 +8,10 @@ mod destination;
 mod files;
 mod sequencer;
 mod staging;
-mod walk;
+mod tree;
 
 pub use destination::{Claim, Destination};
 pub use files::{Append, FileSpec, Output};
 pub use sequencer::{Piece, Sequencer};
-pub use staging::{Staging, create_dirs};
-pub use walk::for_each_file;
+pub use staging::Staging;
+pub use tree::{create_dirs, for_each_file};

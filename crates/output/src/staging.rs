@@ -15,10 +15,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use spillfold_error::{Error, Result, lock};
-use spillfold_storage::{Kind, Rename, SUCCESS, Stage, Status, Storage, Uri, if_found};
+use spillfold_storage::{Kind, Rename, SUCCESS, Stage, Storage, Uri};
 
-/// The file or directory being written.
+use crate::tree::{create_dirs, status_if_any};
+
 const NEW: &str = "new";
+const OLD: &str = "old";
 
 /// The most of a destination's name that fits in the staging directory's.
 const LONGEST_NAME: usize = 200;
@@ -34,21 +36,6 @@ pub struct Staging {
     dir: PathBuf,
     /// Held while publishing or cleaning up, and empty afterwards.
     claim: Mutex<Option<Box<dyn Send + Sync>>>,
-}
-
-pub(crate) fn status_if_any(storage: &dyn Storage, path: &Path) -> io::Result<Option<Status>> {
-    if_found(storage.status(path))
-}
-
-/// Creates `dir` and any missing parents, durably if asked.
-pub fn create_dirs(storage: &dyn Storage, dir: &Path, durably: bool) -> io::Result<()> {
-    let (None, Some(parent)) = (status_if_any(storage, dir)?, dir.parent()) else { return Ok(()) };
-    create_dirs(storage, parent, durably)?;
-    match storage.create_dir(dir) {
-        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
-        _ if durably => storage.sync(parent),
-        _ => Ok(()),
-    }
 }
 
 impl Staging {
@@ -123,19 +110,21 @@ impl Staging {
 
     /// Puts back an earlier result that a replacement had moved aside, and empties the directory.
     fn recover(&self) -> io::Result<()> {
-        let (storage, old) = (&*self.storage, self.dir.join("old"));
-        if status_if_any(storage, &old)?.is_some() && status_if_any(storage, &self.destination)?.is_none() {
+        let (storage, old, waste) = (&*self.storage, self.dir.join(OLD), self.dir.join("waste"));
+        let exists = |path: &Path| status_if_any(storage, path).map(|found| found.is_some());
+        if exists(&old)? && !exists(&self.destination)? {
             storage.rename(&old, &self.destination, Rename::Replace)?;
         }
+        let (has_old, has_new) = (exists(&old)?, exists(&self.path())?);
         // What is removed may be a result, which must not come back in part after a power cut.
-        if status_if_any(storage, &old)?.or(status_if_any(storage, &self.path())?).is_some() {
+        if has_old || has_new {
             self.sync_parent()?;
         }
-        if status_if_any(storage, &old)?.is_some() {
-            storage.rename(&old, &self.dir.join("waste"), Rename::Replace)?;
+        if has_old {
+            storage.rename(&old, &waste, Rename::Replace)?;
             storage.sync(&self.dir)?;
         }
-        storage.remove(&self.dir.join("waste"))?;
+        storage.remove(&waste)?;
         storage.remove(&self.path())
     }
 
@@ -207,7 +196,7 @@ impl Staging {
         if replaces {
             // The place where the next job would look for the earlier result must outlast a power cut.
             self.sync_parent()?;
-            self.storage.rename(&self.destination, &self.dir.join("old"), Rename::Replace)?;
+            self.storage.rename(&self.destination, &self.dir.join(OLD), Rename::Replace)?;
             self.storage.sync(&self.dir)?;
         }
         self.storage.rename(&self.path(), &self.destination, Rename::Replace)
