@@ -67,7 +67,7 @@ impl Ready<'_> {
 impl<K: Key, V: Value> Mapped<'_, K, V> {
     /// Runs only the mapper. Returns what it emitted, in that order, and its named outputs and counters.
     pub fn capture_emitted(mut self) -> Result<(Vec<(K, V)>, Captured)> {
-        self.parts.job.config.set(key::REDUCES, 0);
+        self.parts.job.config_mut().set(key::REDUCES, 0);
         self.pass_on().capture_records::<Vec<u8>, Vec<u8>, K, V>()
     }
 }

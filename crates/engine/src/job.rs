@@ -2,24 +2,24 @@
 
 mod mappers;
 mod outputs;
+mod routing;
 
 use std::any::Any;
 use std::borrow::Borrow;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rayon::ThreadPool;
 use spillfold_error::{Error, Result, TaskResult};
 use spillfold_output::{Claim, Destination};
 use spillfold_run::{Spills, Spool};
 use spillfold_split::{Listing, Reading, Source};
-use spillfold_storage::{Local, Storage};
 
 use crate::lineage::Lineage;
 use crate::names::Names;
-use crate::routing::Routing;
 use crate::shared_budget::{Lease, Share};
 use crate::taps::Taps;
 use crate::{Cancel, Config, FileKind, Progress, Rejected, Settings, SharedBudget, key};
+use routing::Routing;
 
 /// How part files are named.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,8 +44,10 @@ pub(crate) type Claimed<'a> = (Claim<'a>, Arc<dyn Fn() + Send + Sync>);
 ///
 /// Its closures and tasks may borrow anything that lives for `'a`. At every step it can move to another thread.
 pub struct Job<'a> {
-    pub(crate) config: Config,
-    pub(crate) routing: Routing,
+    /// Changed only through `config_mut`, since the next two fields are made from it.
+    config: Config,
+    settings: OnceLock<Settings>,
+    routing: Routing,
     pub(crate) sources: Vec<Source>,
     pub(crate) destination: Option<Destination<'a>>,
     pub(crate) taps: Arc<Taps>,
@@ -86,6 +88,7 @@ impl<'a> Job<'a> {
     pub fn new(config: Config) -> Self {
         Self {
             config,
+            settings: OnceLock::new(),
             routing: Routing::default(),
             sources: Vec::new(),
             destination: None,
@@ -141,17 +144,26 @@ impl<'a> Job<'a> {
 
     /// The configuration, to change it.
     pub fn config_mut(&mut self) -> &mut Config {
+        self.settings.take();
         self.routing.reconsider();
         &mut self.config
     }
 
     /// The engine's settings, as the configuration and the pool have them now.
     pub fn settings(&self) -> Result<Settings> {
-        let mut settings = Settings::new(&self.config)?;
+        let mut settings = self.configured()?;
         if let Some(pool) = &self.pool {
             settings.threads = settings.threads.min((**pool).borrow().current_num_threads());
         }
         Ok(settings)
+    }
+
+    /// The settings as the configuration alone has them. They are kept, since their defaults ask the system.
+    fn configured(&self) -> Result<Settings> {
+        if let Some(settings) = self.settings.get() {
+            return Ok(settings.clone());
+        }
+        Settings::new(&self.config).inspect(|settings| _ = self.settings.set(settings.clone()))
     }
 
     /// Sets a configuration value. The engine's own are in [`key`].
@@ -235,9 +247,13 @@ impl<'a> Job<'a> {
 
     /// Stops the job when `cancel` is thrown.
     pub fn cancel_with(mut self, cancel: &Cancel) -> Self {
-        self.cancel = cancel.clone();
-        self.routing.reconsider();
+        self.set_cancel(cancel.clone());
         self
+    }
+
+    pub(crate) fn set_cancel(&mut self, cancel: Cancel) {
+        self.cancel = cancel;
+        self.routing.reconsider();
     }
 
     /// The switch that stops this job.
@@ -252,23 +268,6 @@ impl<'a> Job<'a> {
     pub fn pool(mut self, pool: impl Borrow<ThreadPool> + Send + Sync + 'a) -> Self {
         self.pool = Some(Arc::new(pool));
         self
-    }
-
-    /// Reads, spills and writes through `storage` rather than the file systems that paths name.
-    pub fn with_storage(mut self, storage: Arc<dyn Storage>) -> Self {
-        self.routing.given = Some(storage);
-        self
-    }
-
-    /// Where the job's files are: unless it was [given](Self::with_storage), on the file system that a
-    /// path's scheme names, and without one on that of `fs.defaultFS`, or else on this machine.
-    pub fn storage(&self) -> &Arc<dyn Storage> {
-        self.routing.storage(&self.config, &self.cancel)
-    }
-
-    /// Where a checkpoint is: plain paths there are this machine's.
-    pub(crate) fn disk(&self) -> Arc<dyn Storage> {
-        self.routing.given.clone().unwrap_or_else(|| Arc::new(Local))
     }
 
     /// Makes the memory budget bound the whole process, not only the engine's share of it.

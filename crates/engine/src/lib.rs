@@ -28,7 +28,6 @@ mod recode;
 mod records;
 mod reducer;
 mod results;
-mod routing;
 mod schedule;
 mod settings;
 mod shared_budget;

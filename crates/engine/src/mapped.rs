@@ -159,7 +159,7 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
         };
         let cuts = cuts.into_iter().map(|cut| encode(&|out| cut.encode(out))).collect::<Result<Vec<_>>>();
         let cuts = cuts.map_err(|error| self.parts.mistake = Some(error)).unwrap_or_default();
-        let reducers = self.parts.job.config.get_or(crate::key::REDUCES, 1).unwrap_or(0);
+        let reducers = self.parts.job.config().get_or(crate::key::REDUCES, 1).unwrap_or(0);
         if !cuts.is_sorted() || cuts.len() + 1 != reducers {
             let problem =
                 format!("{reducers} reducers need one fewer cuts, in order; there are {}", cuts.len());

@@ -80,8 +80,7 @@ impl<'a> Ready<'a> {
         let settings = job.settings()?;
         // Taken here, since a job that reads these results must not get the memory first and wait for them.
         job.take_lease()?;
-        job.cancel = job.cancel.child();
-        job.routing.reconsider();
+        job.set_cancel(job.cancel.child());
         job.held_memory += pipe::memory(&settings) + settings.io_size();
         let maker = Maker { cancel: job.cancel.clone(), thread: None };
         let overflow = Overflow { patience: PATIENCE, spool: job.spool(settings.io_size())? };

@@ -196,7 +196,7 @@ fn play(part: Part<'_>, parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary
     let main_kind = job.main_kind.clone().unwrap_or_else(text);
     let (budget, _held) = memory::budget(&job, &settings, &listings, &mut output)?;
     if job.recode.is_some() && settings.reduces != 1 {
-        return Err(job.config.refuse(crate::key::REDUCES, "this format of output takes one partition"));
+        return Err(job.config().refuse(crate::key::REDUCES, "this format of output takes one partition"));
     }
     let nowhere = job.lineage.output_elsewhere.map(|is_directory| Discarding { is_directory, files: None });
     let recoded =
@@ -209,7 +209,7 @@ fn play(part: Part<'_>, parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary
     // The keys of a second pass are the engine's own.
     let profile = job.profile.clone().filter(|_| !job.lineage.follows);
     let shared = Shared {
-        config: &job.config,
+        config: job.config(),
         settings: &settings,
         storage: &*storage,
         spills,

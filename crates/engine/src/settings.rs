@@ -105,17 +105,7 @@ impl Settings {
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
         let temp_dir =
             || std::env::var_os("TMPDIR").filter(|dir| !dir.is_empty()).unwrap_or("/var/tmp".into()).into();
-        let hadoop_split = || -> Result<u64> {
-            let block = config.get_or("fs.local.block.size", Size(USUAL_SPLIT))?.0;
-            let most = config.get_or("mapreduce.input.fileinputformat.split.maxsize", Size(u64::MAX))?.0;
-            Ok(block
-                .min(most)
-                .max(config.get_or("mapreduce.input.fileinputformat.split.minsize", Size(1))?.0)
-                .max(1))
-        };
-        let skips = config
-            .get_or("mapreduce.input.fileinputformat.input.dir.nonrecursive.ignore.subdirs", false)?
-            && !config.get_or("mapreduce.input.fileinputformat.input.dir.recursive", false)?;
+        let subdirectories = subdirectories(config)?;
         let basename = config.text(key::BASENAME, "part")?;
         crate::named::check_path(&basename).map_err(|problem| config.refuse(key::BASENAME, problem))?;
         let (on_spark, checkpoint_dir) = (is_on_spark(config)?, config.get(key::CHECKPOINT_DIR)?);
@@ -129,7 +119,7 @@ impl Settings {
             io_size: (memory / 256).clamp(64 << 10, 256 << 10),
             threads: count(key::THREADS, 1)?.map_or_else(cores, |threads| threads as usize),
             temp_dir: config.get(key::TEMP_DIR)?.unwrap_or_else(temp_dir),
-            split_size: size(key::SPLIT_SIZE, 1)?.map_or_else(hadoop_split, Ok)?,
+            split_size: size(key::SPLIT_SIZE, 1)?.map_or_else(|| hadoop_split_size(config), Ok)?,
             buffer_size: size(key::BUFFER_SIZE, 1)?.map_or(usize::MAX, |bytes| bytes as usize),
             fan_in: count(key::FAN_IN, 2)?.map_or(MOST_SOURCES, |runs| (runs as usize).min(MOST_SOURCES)),
             spill_compression: config.get_or(key::SPILL_COMPRESSION, Compression::Auto)?,
@@ -139,7 +129,7 @@ impl Settings {
             separator: config.text(key::SEPARATOR, "\t")?,
             basename,
             codec: output_codec(config)?,
-            subdirectories: if skips { Subdirectories::Skip } else { Subdirectories::Read },
+            subdirectories,
         })
     }
 
@@ -157,6 +147,21 @@ impl Settings {
         let chunk = self.split_size.min(self.io_size() as u64) as usize;
         Limits { chunk, small_record: self.io_size(), record: self.record_limit(), decoder }
     }
+}
+
+/// The size of a split by Hadoop's own settings.
+fn hadoop_split_size(config: &Config) -> Result<u64> {
+    let block = config.get_or("fs.local.block.size", Size(USUAL_SPLIT))?.0;
+    let most = config.get_or("mapreduce.input.fileinputformat.split.maxsize", Size(u64::MAX))?.0;
+    let least = config.get_or("mapreduce.input.fileinputformat.split.minsize", Size(1))?.0;
+    Ok(block.min(most).max(least).max(1))
+}
+
+fn subdirectories(config: &Config) -> Result<Subdirectories> {
+    let is_on = |key| config.get_or(key, false);
+    let skips = is_on("mapreduce.input.fileinputformat.input.dir.nonrecursive.ignore.subdirs")?
+        && !is_on("mapreduce.input.fileinputformat.input.dir.recursive")?;
+    Ok(if skips { Subdirectories::Skip } else { Subdirectories::Read })
 }
 
 fn is_on_spark(config: &Config) -> Result<bool> {

@@ -53,7 +53,7 @@ impl Checkpoint {
         output: &dyn Append,
         settings: &mut Settings,
     ) -> Result<Self> {
-        let refuse = |problem: String| Err(job.config.refuse(key::CHECKPOINT_DIR, problem));
+        let refuse = |problem: String| Err(job.config().refuse(key::CHECKPOINT_DIR, problem));
         if let Some(name) = identity::first_stream(feeds).filter(|_| !job.lineage.follows) {
             return refuse(format!("{name} cannot be read again after a failure; save it to a file first"));
         }
@@ -76,7 +76,7 @@ impl Checkpoint {
         })?;
         let checkpoint = Self { disk, dir, _claim: claim };
 
-        let program = match job.config.get(key::CHECKPOINT_PROGRAM)? {
+        let program = match job.config().get(key::CHECKPOINT_PROGRAM)? {
             Some(name) => name,
             None => identity::digest_of(&Local, "/proc/self/exe".as_ref())
                 .map(|Digest { len, crc }| format!("{len}-{crc:08x}"))?,

@@ -70,8 +70,9 @@ pub(super) fn of_job(job: &Job<'_>, output: &dyn Append) -> Result<Vec<Fact>> {
         Fact::new("the kind of output", Digest::of(&[output.is_directory().into()])),
         Fact::new("what is done with bad records", Digest::of(&[job.on_rejected.is_some().into()])),
     ];
-    for key in job.config.keys().filter(|key| !NOT_OF_THE_RESULT.iter().any(|start| key.starts_with(start))) {
-        let value = job.config.text_or_raw(key);
+    for key in job.config().keys().filter(|key| !NOT_OF_THE_RESULT.iter().any(|start| key.starts_with(start)))
+    {
+        let value = job.config().text_or_raw(key);
         facts.push(Fact::new(format!("the setting {key}"), Digest::of(value.as_bytes())));
     }
     // An interpreter need not be the same build on every machine.

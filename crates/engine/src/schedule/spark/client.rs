@@ -39,7 +39,7 @@ pub(in crate::schedule) fn run(
     is_plain: bool,
     after_map: AfterMap<'_>,
 ) -> Result<Summary> {
-    let refuse = |problem: String| job.config.refuse(key::ENGINE, problem);
+    let refuse = |problem: String| job.config().refuse(key::ENGINE, problem);
     if let Some(name) = identity::first_stream(work.feeds) {
         return Err(refuse(format!("executors cannot read {name}; save it to a file that they share")));
     }
@@ -54,7 +54,7 @@ pub(in crate::schedule) fn run(
     let total: u64 = work.feeds.iter().filter_map(|feed| feed.listing.total_len()).sum();
     let usual =
         (total / FEWEST_TASKS).max(shared.settings.split_size).min(USUAL_TASK).max(total / MOST_TASKS);
-    let task_size = job.config.get::<Size>(key::SPARK_TASK_SIZE)?.map_or(usual, |size| size.0.max(1));
+    let task_size = job.config().get::<Size>(key::SPARK_TASK_SIZE)?.map_or(usual, |size| size.0.max(1));
     let (plan, _plan) = Plan::new(shared, work.feeds, Grain::Processes(task_size))?;
     let maps = map_orders(&plan, task_size)?;
     // They are copied once, on their way to the driver.
@@ -86,8 +86,8 @@ pub(in crate::schedule) fn run(
         cuts,
     };
 
-    let (master, map_tasks) = (job.config.get::<String>(key::SPARK_MASTER)?, maps.len());
-    let property = |key: &str| Ok((key.into(), job.config.text(key, "")?));
+    let (master, map_tasks) = (job.config().get::<String>(key::SPARK_MASTER)?, maps.len());
+    let property = |key: &str| Ok((key.into(), job.config().text(key, "")?));
     let is_below = |path: &&Path| {
         spillfold_storage::Uri::parse(path).is_none()
             && path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
@@ -95,7 +95,7 @@ pub(in crate::schedule) fn run(
     let application = Application {
         master: master.as_deref(),
         properties: job
-            .config
+            .config()
             .keys()
             .filter(|key| key.starts_with("spark."))
             .map(property)
@@ -178,7 +178,7 @@ fn sample_cuts(shared: &Shared<'_>, work: &Work<'_>, plan: &Plan<'_>, tasks: usi
 /// The claim whose scratch directory the attempts use: the output's own, unless the output is a stream,
 /// or is one file and the user names another place. A directory's files must be within reach of a rename.
 fn scratch_owner(job: &Job<'_>, shared: &Shared<'_>) -> Result<Arc<Staging>> {
-    let named = job.config.get::<PathBuf>(key::SPARK_WORK_DIR)?.filter(|_| !shared.output.is_directory());
+    let named = job.config().get::<PathBuf>(key::SPARK_WORK_DIR)?.filter(|_| !shared.output.is_directory());
     if let (None, Some(staging)) = (&named, shared.output.staging()) {
         return Ok(staging.clone());
     }
