@@ -374,9 +374,8 @@ impl<'a> Context<'a> {
         }
         self.flush_side();
         self.take_failure()?;
-        self.journal.map_or(Ok(()), |journal| {
-            crate::lock(journal).take_own_files(self.job, &mut self.summary.counters)
-        })
+        self.journal
+            .map_or(Ok(()), |journal| crate::lock(journal).take_own_files(self.job, &mut self.summary))
     }
 
     #[inline(never)]

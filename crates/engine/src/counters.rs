@@ -74,6 +74,11 @@ macro_rules! summary {
             pub elapsed: Duration,
             /// The job's own counters.
             pub counters: Counters,
+            /// The size of the files that tasks made themselves, where those passed through the output.
+            /// They are not among the bytes that a job has written.
+            pub(crate) own_file_bytes: u64,
+            /// The wrapping sum of the hashes of the keys that tasks on Spark emitted.
+            pub(crate) keys_digest: u64,
         }
 
         impl Summary {
@@ -97,6 +102,8 @@ macro_rules! summary {
                 self.spill_peak_bytes = self.spill_peak_bytes.max(other.spill_peak_bytes);
                 self.elapsed += other.elapsed;
                 self.counters.merge(&other.counters);
+                self.own_file_bytes += other.own_file_bytes;
+                self.keys_digest = self.keys_digest.wrapping_add(other.keys_digest);
             }
         }
     };

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use spillfold_error::Place;
 
@@ -45,6 +46,9 @@ pub struct Rejected<'a> {
     /// The record, without its terminator. An iterator's item has none.
     pub bytes: &'a [u8],
 }
+
+/// How often a thread that waits looks whether its job has been cancelled.
+pub(crate) const GLANCE: Duration = Duration::from_millis(50);
 
 type Cleanup = dyn Fn() + Send + Sync;
 

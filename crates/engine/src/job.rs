@@ -16,7 +16,7 @@ use spillfold_split::{Listing, Reading, Source};
 
 use crate::lineage::Lineage;
 use crate::names::Names;
-use crate::shared_budget::{Lease, Share};
+use crate::shared_budget::Lease;
 use crate::taps::Taps;
 use crate::{Cancel, Config, FileKind, Progress, Rejected, Settings, SharedBudget, key};
 use routing::Routing;
@@ -60,7 +60,6 @@ pub struct Job<'a> {
     pub(crate) pool: Option<Pool<'a>>,
     pub(crate) shared_budget: Option<SharedBudget>,
     pub(crate) lease: Option<Lease>,
-    pub(crate) share: Option<Share>,
     pub(crate) owns_process: bool,
     /// Memory that the caller holds for the job, and for each of its threads.
     pub(crate) held_memory: usize,
@@ -102,7 +101,6 @@ impl<'a> Job<'a> {
             pool: None,
             shared_budget: None,
             lease: None,
-            share: None,
             owns_process: false,
             held_memory: 0,
             task_memory: 0,
@@ -175,22 +173,6 @@ impl<'a> Job<'a> {
     /// Sets the memory budget, in bytes or as text such as `"512M"`.
     pub fn memory(self, size: impl ToString) -> Self {
         self.set(key::MEMORY, size)
-    }
-
-    /// Takes the job's memory from a budget that it shares with others, and waits for it if need be.
-    pub fn within(mut self, budget: &SharedBudget) -> Self {
-        self.config_mut().set_default(key::MEMORY, budget.usual_share());
-        self.shared_budget = Some(budget.clone());
-        self
-    }
-
-    /// Waits for the job's part of a shared budget, unless it has that already or shares none.
-    pub(crate) fn take_lease(&mut self) -> Result<()> {
-        if let (Some(budget), None) = (&self.shared_budget, &self.lease) {
-            let lease = budget.lease(self.settings()?.memory, &self.cancel)?;
-            (self.share, self.lease) = (Some(lease.0.clone()), Some(lease));
-        }
-        Ok(())
     }
 
     /// Sets the most threads that work at once.

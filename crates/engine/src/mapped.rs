@@ -32,9 +32,16 @@ pub struct Ready<'a> {
     reduce: Box<dyn Reduce + 'a>,
 }
 
-/// The typed parts of a job, with their types erased.
+/// A job with all of its steps but the reducer.
 pub(crate) struct Parts<'a> {
     pub job: Job<'a>,
+    pub stages: Stages<'a>,
+    /// What was wrong with the steps so far.
+    pub mistake: Option<Error>,
+}
+
+/// The typed steps of a job, with their types erased.
+pub(crate) struct Stages<'a> {
     pub inputs: Box<dyn AnyInputs + 'a>,
     /// Writes emitted records when there is no shuffle.
     pub write_unshuffled: WriteBlock<'a>,
@@ -46,8 +53,6 @@ pub(crate) struct Parts<'a> {
     pub partitioner: Option<Partitioner<'a>>,
     pub grouping: Option<Grouping<'a>>,
     pub show_key: ShowKey<'a>,
-    /// What was wrong with the steps so far.
-    pub mistake: Option<Error>,
 }
 
 /// The text of an encoded key, or of the part that is its group.
@@ -80,9 +85,8 @@ fn write_text<K: Key, V: Value>(key: K::View<'_>, value: V::View<'_>, out: &mut 
 impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
     pub(crate) fn new(job: Job<'a>, inputs: Vec<MapInput<'a, K, V>>, mistake: Option<Error>) -> Self {
         let unread = "this mapper would leave the job's `input` unread: pass `take_inputs()` to `map_inputs`";
-        let parts = Parts {
-            mistake: mistake.or((!job.sources.is_empty()).then(|| Error::Usage(unread.into()))),
-            job,
+        let mistake = mistake.or((!job.sources.is_empty()).then(|| Error::Usage(unread.into())));
+        let stages = Stages {
             inputs: Box::new(inputs),
             write_unshuffled: each_record::<K, V>(write_text::<K, V>),
             combine: None,
@@ -95,7 +99,7 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
             grouping: None,
             show_key: Box::new(|key| text_of::<K>(K::decode(key, &mut Bytes::new()))),
         };
-        Self { parts, types: PhantomData }
+        Self { parts: Parts { job, stages, mistake }, types: PhantomData }
     }
 
     /// Folds the values of each key into one accumulator, which is all that the reducer gets.
@@ -106,7 +110,7 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
     /// Folds encoded values into accumulators that are encoded as `Acc`.
     pub fn fold_raw<F: RawFold + 'a, Acc: Value>(mut self, fold: F) -> Mapped<'a, K, Acc> {
         self.set_combine(Box::new(ByFold(fold)));
-        (self.parts.is_folded, self.parts.ordered) = (true, !F::COMMUTATIVE);
+        (self.parts.stages.is_folded, self.parts.stages.ordered) = (true, !F::COMMUTATIVE);
         self.retyped()
     }
 
@@ -128,7 +132,7 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
     }
 
     fn set_combine(&mut self, combine: Box<dyn Combine + 'a>) {
-        if self.parts.combine.replace(combine).is_some() {
+        if self.parts.stages.combine.replace(combine).is_some() {
             self.parts.mistake = Some(Error::Usage("a job has one fold or one combiner, not several".into()));
         }
     }
@@ -136,7 +140,7 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
     /// Lets values with equal keys reach the reducer in any order, which saves a little work.
     pub fn values_in_any_order(mut self) -> Self {
         // A fold has already said what it needs.
-        self.parts.ordered &= self.parts.is_folded;
+        self.parts.stages.ordered &= self.parts.stages.is_folded;
         self
     }
 
@@ -146,7 +150,7 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
         let choose = move |key: &[u8], scratch: &mut Bytes, partitions| {
             Ok(choose(K::decode(key, scratch)?, partitions))
         };
-        self.parts.partitioner = Some(partitioner(choose));
+        self.parts.stages.partitioner = Some(partitioner(choose));
         self
     }
 
@@ -165,7 +169,7 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
                 format!("{reducers} reducers need one fewer cuts, in order; there are {}", cuts.len());
             self.parts.mistake.get_or_insert(Error::Usage(problem));
         }
-        self.parts.partitioner =
+        self.parts.stages.partitioner =
             Some(partitioner(move |key, _, _| Ok(cuts.partition_point(|cut| **cut <= *key) as u32)));
         self
     }
@@ -215,7 +219,7 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
         mut self,
         write: impl Fn(K::View<'_>, V::View<'_>, &mut Context<'_>) + Clone + Send + Sync + 'a,
     ) -> Ready<'a> {
-        self.parts.write_unshuffled = match self.parts.is_folded {
+        self.parts.stages.write_unshuffled = match self.parts.stages.is_folded {
             true => Box::new(|_, _| {
                 Err(Error::Usage("this output takes a fold's results, so the job needs a reducer".into()))
             }),
@@ -234,13 +238,13 @@ impl<'a, G: Key, S: Key, V: Value> Mapped<'a, (G, S), V> {
     /// Secondary sort: the first member of the key alone makes the group and picks the partition,
     /// and the second orders the group's values. See [`Values::try_next_with_key`].
     pub fn group_by_first(mut self) -> Self {
-        self.parts.show_key =
+        self.parts.stages.show_key =
             Box::new(|group| text_of::<G>(G::decode_part(&mut KeyReader::new(group, &mut Bytes::new()))));
-        self.parts.grouping = Some(Box::new(|key, scratch| {
+        self.parts.stages.grouping = Some(Box::new(|key, scratch| {
             let mut reader = KeyReader::new(key, scratch);
             G::decode_part(&mut reader).map(|_| key.len() - reader.remaining())
         }));
-        self.parts.default_partitioner = partitioner(|key, scratch, partitions| {
+        self.parts.stages.default_partitioner = partitioner(|key, scratch, partitions| {
             let mut reader = KeyReader::new(key, scratch);
             let group = G::decode_part(&mut reader)?;
             Ok(partition_of_hash(G::hash(&group, &key[..key.len() - reader.remaining()]), partitions))
@@ -252,7 +256,7 @@ impl<'a, G: Key, S: Key, V: Value> Mapped<'a, (G, S), V> {
 impl<'a, V: Value> Mapped<'a, Vec<u8>, V> {
     /// For keys that you encode yourself: `show` gives the text of a key, or of a group, for a [profile](crate::Profile).
     pub fn show_keys(mut self, show: impl Fn(&[u8]) -> Vec<u8> + Send + Sync + 'a) -> Self {
-        self.parts.show_key = Box::new(show);
+        self.parts.stages.show_key = Box::new(show);
         self
     }
 
@@ -260,8 +264,8 @@ impl<'a, V: Value> Mapped<'a, Vec<u8>, V> {
     /// group. No group may be the start of another.
     pub fn group_by_prefix(mut self, len: impl Fn(&[u8]) -> usize + Clone + Send + Sync + 'a) -> Self {
         let group_len = len.clone();
-        self.parts.grouping = Some(Box::new(move |key, _| Ok(group_len(key))));
-        self.parts.default_partitioner = partitioner(move |key, _, partitions| {
+        self.parts.stages.grouping = Some(Box::new(move |key, _| Ok(group_len(key))));
+        self.parts.stages.default_partitioner = partitioner(move |key, _, partitions| {
             Ok(partition_of_hash(hash_bytes(&key[..len(key)]), partitions))
         });
         self
@@ -275,19 +279,7 @@ impl Ready<'_> {
         let Settings { memory, reduces, .. } = job.settings()?;
         let _span = tracing::info_span!(target: "spillfold", "job", memory, reducers = reduces).entered();
         job.take_lease()?;
-        let _working = job.share.as_ref().map(Share::work);
-        if !job.before_commit.is_empty()
-            && let Some(lease) = job.lease.take()
-        {
-            // The job's buffers are gone by then, and a step may run another job.
-            job.before_commit.insert(
-                0,
-                Box::new(move || {
-                    drop(lease);
-                    Ok(())
-                }),
-            );
-        }
+        let _working = job.share().map(Share::work);
         let handles = job.names.close();
         self.parts.job = job.holding_already(handles);
         let outcome = schedule::run(self.parts, &*self.reduce);

@@ -13,11 +13,10 @@ use spillfold_memory::Bytes;
 use spillfold_record::block::{BLOCK_SIZE, Span};
 use spillfold_run::{Spool, SpoolReader};
 
+use crate::hooks::GLANCE;
 use crate::{Cancel, Settings, Summary};
 
 const BUFFERS: usize = 3;
-/// How often an end that waits looks whether its job has stopped.
-const GLANCE: Duration = Duration::from_millis(50);
 
 enum Message {
     Block(Bytes),

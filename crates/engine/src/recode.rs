@@ -45,8 +45,8 @@ impl<'a> Recoded<'a> {
         self.output.append(FileSpec { name, header: &[], codec: None }, bytes)
     }
 
-    /// Completes the last file.
-    pub fn finish(self) -> Result<()> {
+    /// Completes the last file. Nothing may be appended afterwards.
+    pub fn finish(&self) -> Result<()> {
         let mut state = self.recode.as_ref().map(lock);
         let Some((recode, Some(name))) = state.as_deref_mut() else { return Ok(()) };
         recode.finish(&mut |bytes| self.store(name, bytes))

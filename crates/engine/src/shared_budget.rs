@@ -2,15 +2,12 @@
 
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, ThreadId};
-use std::time::Duration;
 
 use spillfold_error::{Error, Result, Size};
 
+use crate::hooks::GLANCE;
 use crate::settings::LEAST_MEMORY;
-use crate::{Cancel, lock};
-
-/// How often a waiting job looks whether it has been cancelled.
-const GLANCE: Duration = Duration::from_millis(50);
+use crate::{Cancel, Job, key, lock};
 
 /// Memory that jobs and sorters [share](crate::Job::within). Clones are the same budget.
 ///
@@ -60,12 +57,8 @@ impl SharedBudget {
         lock(&self.0.entries).taken()
     }
 
-    pub(crate) fn usual_share(&self) -> usize {
-        self.0.usual_share
-    }
-
     /// Waits until `bytes` are free, and takes them.
-    pub(crate) fn lease(&self, bytes: usize, cancel: &Cancel) -> Result<Lease> {
+    fn lease(&self, bytes: usize, cancel: &Cancel) -> Result<Lease> {
         let (ledger, me) = (&*self.0, thread::current().id());
         let refuse = |problem| {
             let (bytes, total) = (Size(bytes as u64), Size(ledger.total as u64));
@@ -98,6 +91,28 @@ impl SharedBudget {
     }
 }
 
+impl Job<'_> {
+    /// Takes the job's memory from a budget that it shares with others, and waits for it if need be.
+    pub fn within(mut self, budget: &SharedBudget) -> Self {
+        self.config_mut().set_default(key::MEMORY, budget.0.usual_share);
+        self.shared_budget = Some(budget.clone());
+        self
+    }
+
+    /// Waits for the job's part of a shared budget, unless it has that already or shares none.
+    pub(crate) fn take_lease(&mut self) -> Result<()> {
+        if let (Some(budget), None) = (&self.shared_budget, &self.lease) {
+            self.lease = Some(budget.lease(self.settings()?.memory, &self.cancel)?);
+        }
+        Ok(())
+    }
+
+    /// The part of a shared budget that the job holds.
+    pub(crate) fn share(&self) -> Option<&Share> {
+        self.lease.as_ref().map(|lease| &lease.0)
+    }
+}
+
 impl Entries {
     fn taken(&self) -> usize {
         self.leases.iter().map(|(_, bytes)| bytes).sum()
@@ -112,7 +127,7 @@ impl Entries {
 }
 
 /// A job's share, which goes back when this is dropped.
-pub(crate) struct Lease(pub Share);
+pub(crate) struct Lease(Share);
 
 impl Drop for Lease {
     fn drop(&mut self) {

@@ -45,7 +45,7 @@ impl Job<'static> {
         let settings = self.settings()?;
         self.pool = None;
         self.take_lease()?;
-        let working = self.share.as_ref().map(Share::work);
+        let working = self.share().map(Share::work);
         let (inlet, pushed) = pipe::pipe(&settings, &self.cancel, None);
 
         let input = Input::new([Source::reader("the sorter's records", pushed)]).format(Batches);

@@ -62,3 +62,24 @@ impl Append for Tapped<'_> {
         Ok(())
     }
 }
+
+/// An output that stores nothing, since a journal has it all or nobody wants it.
+pub(crate) struct Discarding<'a> {
+    pub is_directory: bool,
+    /// Where the files go that tasks make themselves.
+    pub files: Option<&'a Arc<Staging>>,
+}
+
+impl Append for Discarding<'_> {
+    fn is_directory(&self) -> bool {
+        self.is_directory
+    }
+
+    fn staging(&self) -> Option<&Arc<Staging>> {
+        self.files
+    }
+
+    fn append(&self, _: FileSpec<'_>, _: &[u8]) -> Result<()> {
+        Ok(())
+    }
+}

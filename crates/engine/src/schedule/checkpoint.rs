@@ -45,14 +45,40 @@ pub(crate) struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// Claims the job's checkpoint in `parent`. One that holds work must be of this very job, which then reads as it did.
+    /// Claims the job's checkpoint, if it has one. One that holds work must be of this very job, which
+    /// then reads as it did.
     pub(super) fn open(
         job: &Job<'_>,
-        parent: &Path,
         feeds: &[Feed<'_>],
         output: &dyn Append,
         settings: &mut Settings,
-    ) -> Result<Self> {
+    ) -> Result<Option<Self>> {
+        let Some(parent) = &settings.checkpoint_dir else { return Ok(None) };
+        let checkpoint = Self::claim(job, parent, feeds, output)?;
+        let program = match job.config().get(key::CHECKPOINT_PROGRAM)? {
+            Some(name) => name,
+            None => identity::digest_of(&Local, "/proc/self/exe".as_ref())
+                .map(|Digest { len, crc }| format!("{len}-{crc:08x}"))?,
+        };
+        let mut facts = identity::of_job(job, output)?;
+        facts.extend(
+            job.lineage
+                .earlier_result()
+                .map(|state| Fact { subject: "the result of the job before".into(), state }),
+        );
+        let facts = || facts.iter().cloned().chain(identity::of_inputs(feeds));
+        let has_work = checkpoint.journals("map")?.iter().any(|(_, len)| *len > 0);
+        match manifest::check(&checkpoint, &program, facts(), has_work)? {
+            Some(io_size) => settings.io_size = io_size,
+            None => {
+                checkpoint.clear()?;
+                manifest::write(&checkpoint, &program, settings.io_size, facts())?;
+            }
+        }
+        Ok(Some(checkpoint))
+    }
+
+    fn claim(job: &Job<'_>, parent: &Path, feeds: &[Feed<'_>], output: &dyn Append) -> Result<Self> {
         let refuse = |problem: String| Err(job.config().refuse(key::CHECKPOINT_DIR, problem));
         if let Some(name) = identity::first_stream(feeds).filter(|_| !job.lineage.follows) {
             return refuse(format!("{name} cannot be read again after a failure; save it to a file first"));
@@ -74,29 +100,7 @@ impl Checkpoint {
             },
             _ => Error::io(KEEP_WORK, &parent)(error),
         })?;
-        let checkpoint = Self { disk, dir, _claim: claim };
-
-        let program = match job.config().get(key::CHECKPOINT_PROGRAM)? {
-            Some(name) => name,
-            None => identity::digest_of(&Local, "/proc/self/exe".as_ref())
-                .map(|Digest { len, crc }| format!("{len}-{crc:08x}"))?,
-        };
-        let mut facts = identity::of_job(job, output)?;
-        facts.extend(
-            job.lineage
-                .earlier_result()
-                .map(|state| Fact { subject: "the result of the job before".into(), state }),
-        );
-        let facts = || facts.iter().cloned().chain(identity::of_inputs(feeds));
-        let has_work = checkpoint.journals("map")?.iter().any(|(_, len)| *len > 0);
-        match manifest::check(&checkpoint, &program, facts(), has_work)? {
-            Some(io_size) => settings.io_size = io_size,
-            None => {
-                checkpoint.clear()?;
-                manifest::write(&checkpoint, &program, settings.io_size, facts())?;
-            }
-        }
-        Ok(checkpoint)
+        Ok(Self { disk, dir, _claim: claim })
     }
 
     fn failure(&self) -> impl FnOnce(io::Error) -> Error {

@@ -10,7 +10,6 @@ use spillfold_record::Blocks;
 use spillfold_record::block::spans;
 use spillfold_run::Run;
 
-use super::journal::EMITTED_KEYS;
 use super::memory::MapShare;
 use super::stack::Stack;
 use super::{Shared, Shuffle, merge};
@@ -95,7 +94,7 @@ impl<'a> Sorter<'a> {
         if self.job.is_spark_task {
             let hashes =
                 spans(&batch.block).map(|span| FixedState::default().hash_one(span.key(&batch.block)));
-            context.summary.counters.add(EMITTED_KEYS, "digest", hashes.fold(0, u64::wrapping_add) as i64);
+            context.summary.keys_digest = hashes.fold(context.summary.keys_digest, u64::wrapping_add);
         }
         let (Some(heavy), keys, mut scratch) = (self.job.heavy_keys, &self.shuffle.keys, Bytes::new()) else {
             return;

@@ -18,16 +18,10 @@ use spillfold_run::{Frame, FrameReader, FrameWriter, KeyRange, MarkRule, Run, Ru
 use spillfold_storage::{ReadFile, Storage};
 
 use super::Shared;
-use crate::{Context, Counters, Rejected, Summary, lock};
+use crate::{Context, Rejected, Summary, lock};
 
 /// What a journal holds in memory.
 pub(super) const MEMORY: usize = 64 << 10;
-
-/// Counts the files that tasks make themselves, which are not among the bytes that a job has written.
-pub(super) const OWN_FILES: &str = "spillfold,own files";
-
-/// Sums the hashes of the keys that a task on Spark emits.
-pub(super) const EMITTED_KEYS: &str = "spillfold,emitted keys";
 
 /// The length and CRC-32 of some bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +59,9 @@ pub(super) fn read_through(
     })
 }
 
+/// [`Entry::OwnFileBytes`] is stored as a count in this group.
+const OWN_FILES: &[u8] = b"spillfold,own files";
+
 pub(super) enum Entry<'a> {
     /// Bytes for the output.
     Output(FileSpec<'a>, &'a [u8]),
@@ -84,6 +81,9 @@ pub(super) enum Entry<'a> {
         name: &'a str,
         amount: i64,
     },
+    OwnFileBytes(u64),
+    /// Only tasks on Spark write this.
+    KeysDigest(u64),
     /// One word of a set of [pieces](super::pieces::Pieces) that have been mapped.
     Pieces {
         index: u64,
@@ -119,10 +119,12 @@ impl<'a> Entry<'a> {
             Self::Count { group, name, amount } => {
                 (7, &[amount as u64], &[group.as_bytes(), name.as_bytes()])
             }
+            Self::OwnFileBytes(amount) => (7, &[amount], &[OWN_FILES, b"bytes"]),
             Self::Pieces { index, bits } => (8, &[index, bits], &[]),
             // No range ends at the empty key.
             Self::Keys(KeyRange { start, end }) => (9, &[], &[start, end.unwrap_or_default()]),
             Self::Seal { start } => (10, &[start], &[]),
+            Self::KeysDigest(digest) => (11, &[digest], &[]),
         };
         Frame { kind, numbers: numbers.into(), parts: parts.into() }
     }
@@ -152,12 +154,14 @@ impl<'a> Entry<'a> {
             }),
             (5, &[owner], &[note]) => Self::Note(owner as usize, note),
             (6, &[amount], &[name]) => Self::BuiltInCount(text(name)?, amount),
+            (7, &[amount], &[OWN_FILES, _]) => Self::OwnFileBytes(amount),
             (7, &[amount], &[group, name]) => {
                 Self::Count { group: text(group)?, name: text(name)?, amount: amount as i64 }
             }
             (8, &[index, bits], []) => Self::Pieces { index, bits },
             (9, [], &[start, end]) => Self::Keys(KeyRange { start, end: (!end.is_empty()).then_some(end) }),
             (10, &[start], []) => Self::Seal { start },
+            (11, &[digest], []) => Self::KeysDigest(digest),
             _ => return None,
         })
     }
@@ -187,6 +191,8 @@ pub(super) fn accept(
             Entry::Note(owner, note) => job.notes.get(owner).iter().for_each(|notes| notes.add(note)),
             Entry::BuiltInCount(name, amount) => summary.add_built_in(name, amount),
             Entry::Count { group, name, amount } => summary.counters.add(group, name, amount),
+            Entry::OwnFileBytes(amount) => summary.own_file_bytes += amount,
+            Entry::KeysDigest(digest) => summary.keys_digest = summary.keys_digest.wrapping_add(digest),
             _ => {}
         }
     }
@@ -252,7 +258,7 @@ impl Journal {
     }
 
     /// Moves the files that a task has put in its work directory to the output.
-    pub fn take_own_files(&mut self, job: &Shared<'_>, counters: &mut Counters) -> Result<()> {
+    pub fn take_own_files(&mut self, job: &Shared<'_>, summary: &mut Summary) -> Result<()> {
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let Some(WorkDir { disk, path: dir, is_lent: is_lent @ true }) = &mut self.work_dir else {
             return Ok(());
@@ -266,7 +272,7 @@ impl Journal {
             }
             let spec = FileSpec { name: &name.to_string_lossy(), header: &[], codec: None };
             let mut append = |bytes: &[u8]| {
-                counters.add(OWN_FILES, "bytes", bytes.len() as i64);
+                summary.own_file_bytes += bytes.len() as u64;
                 self.note_output(spec, bytes)
                     .and_then(|()| job.output.append(spec, bytes))
                     .map_err(io::Error::other)
@@ -301,6 +307,12 @@ impl Journal {
             .counters
             .iter()
             .try_for_each(|(group, name, amount)| self.write(&Entry::Count { group, name, amount }))?;
+        if counts.own_file_bytes != 0 {
+            self.write(&Entry::OwnFileBytes(counts.own_file_bytes))?;
+        }
+        if counts.keys_digest != 0 {
+            self.write(&Entry::KeysDigest(counts.keys_digest))?;
+        }
         self.write(&Entry::Seal { start: self.unsealed })?;
         self.unsealed = self.frames.offset();
         self.frames.flush().map(drop).map_err(Error::io(KEEP_WORK, &self.path))

@@ -48,7 +48,7 @@ impl<'a> Monitor<'a> {
         Self {
             cancel: job.cancel.clone(),
             callers_pool: job.pool.clone(),
-            share: job.share.clone(),
+            share: job.share().cloned(),
             trace: Mutex::new(Trace::current()),
             threads: super::memory::most_threads(settings),
             failed_at: AtomicU64::new(u64::MAX),

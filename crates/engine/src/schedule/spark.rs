@@ -8,7 +8,7 @@ mod orders;
 mod task;
 
 pub(super) use client::run;
-pub(super) use task::{Discarding, Role, Task};
+pub(super) use task::{Role, Task};
 
 /// An attempt's journal, among its files.
 const JOURNAL: &str = "_spillfold-journal";

@@ -11,11 +11,11 @@ use spillfold_storage::{ReadFile, SUCCESS};
 
 use super::JOURNAL;
 use super::orders::{self, Attempt, Common, Counts, Order, Reply, SplitOrder};
-use super::task::Discarding;
 use crate::job::RejectHook;
 use crate::schedule::dealer::Portion;
 use crate::schedule::plan::{Grain, Plan};
 use crate::schedule::{AfterMap, Shared, Work, identity, journal, map};
+use crate::taps::Discarding;
 use crate::{Job, Phase, Summary, key, lock};
 
 /// A map task reads about this much, unless that makes fewer or more tasks than these.
@@ -126,7 +126,7 @@ pub(in crate::schedule) fn run(
     attempts.into_iter().try_for_each(|attempt| gather(shared, &common.directory(attempt), &mut summary))?;
 
     // When an executor is lost, some reducers get a map task's first attempt and the rest its second.
-    let emitted: i64 = summary.counters.take_group(journal::EMITTED_KEYS).into_values().sum();
+    let emitted = std::mem::take(&mut summary.keys_digest);
     if replies.iter().any(|reply| reply.keys != emitted) {
         let cause = "a mapper emitted other keys when it was run again, so records would be lost or doubled; \
                      make its keys depend only on its input, or run the job again";

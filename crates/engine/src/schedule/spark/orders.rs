@@ -91,7 +91,7 @@ message! {
         /// Its own attempt, and the senders that it passes on.
         pub attempts: Vec<Attempt>,
         /// The sum of its senders' digests of keys.
-        pub keys: i64,
+        pub keys: u64,
     }
 }
 
@@ -159,7 +159,7 @@ message! {
         /// The sender, for one of its receivers to pass on. So the client learns whose records were reduced.
         pub attempt: Option<Attempt>,
         /// The digest of all the keys that the sender emitted.
-        pub keys: i64,
+        pub keys: u64,
         /// The notes of each of the job's owners.
         pub notes: Vec<Vec<Vec<u8>>>,
     }
@@ -169,7 +169,7 @@ impl Label {
     pub fn new(
         RunPlace { len, largest_block, digest, .. }: RunPlace,
         attempt: Option<Attempt>,
-        keys: i64,
+        keys: u64,
         notes: Vec<Vec<Vec<u8>>>,
     ) -> Self {
         Self { len, largest_block, digest, attempt, keys, notes }

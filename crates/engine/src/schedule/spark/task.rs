@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use spillfold_error::{Error, Result};
-use spillfold_output::{Append, Claim, Destination, FileSpec, Output, Staging};
+use spillfold_output::{Append, Claim, Destination, Output};
 use spillfold_run::{Compression, Run, RunFile, Spills};
 use spillfold_spark::{Assignment, Parcel};
 use spillfold_storage::{Local, Storage};
@@ -17,6 +17,7 @@ use crate::schedule::identity::Fact;
 use crate::schedule::journal::{self, Journal, Keeping};
 use crate::schedule::stack::Stack;
 use crate::schedule::{AfterMap, Shared, Work, identity, map, merge, reduce};
+use crate::taps::Discarding;
 use crate::{Job, Summary, lock};
 
 /// What a job is to this process.
@@ -128,14 +129,7 @@ impl Task {
                     Portion::All,
                 )?;
                 if work.unshuffled.is_none() {
-                    parcels = send(
-                        self,
-                        shared,
-                        work,
-                        runs,
-                        counts.counters.get(journal::EMITTED_KEYS, "digest"),
-                        &mut rest,
-                    )?;
+                    parcels = send(self, shared, work, runs, counts.keys_digest, &mut rest)?;
                 }
             }
             None => {
@@ -153,27 +147,6 @@ impl Task {
     }
 }
 
-/// An output that stores nothing, since a journal has it all or nobody wants it.
-pub struct Discarding<'a> {
-    pub is_directory: bool,
-    /// Where the files go that tasks make themselves.
-    pub files: Option<&'a Arc<Staging>>,
-}
-
-impl Append for Discarding<'_> {
-    fn is_directory(&self) -> bool {
-        self.is_directory
-    }
-
-    fn staging(&self) -> Option<&Arc<Staging>> {
-        self.files
-    }
-
-    fn append(&self, _: FileSpec<'_>, _: &[u8]) -> Result<()> {
-        Ok(())
-    }
-}
-
 /// Opens the file in which runs come and go. They are compressed wherever that helps.
 fn open_parcels(task: &Task, shared: &Shared<'_>) -> Result<RunFile> {
     let (settings, path) = (shared.settings, &task.assignment.runs);
@@ -188,7 +161,7 @@ fn send(
     shared: &Shared<'_>,
     work: &Work<'_>,
     runs: Vec<Run>,
-    keys: i64,
+    keys: u64,
     summary: &mut Summary,
 ) -> Result<Vec<Parcel>> {
     let (runs, _) = merge::until_readable(shared, work.shuffle, runs, summary)?;
