@@ -1,12 +1,12 @@
 //! What a task can see and do, apart from its records.
 
+mod side_files;
+
 use std::any::{TypeId, type_name};
-use std::collections::HashMap;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard};
 
-use foldhash::fast::RandomState;
 use spillfold_error::{Error, Result};
 use spillfold_memory::Bytes;
 use spillfold_output::{FileSpec, Piece};
@@ -14,12 +14,10 @@ use spillfold_record::block::push_encoded;
 use spillfold_record::{Key, Text, ToKey, ToValue, Value};
 use spillfold_run::Spool;
 
-use crate::named::{check_path, write_line};
+use crate::named::write_line;
 use crate::schedule::{Journal, Shared};
-use crate::{Cancel, Config, FileKind, Named, OutputFormat, PartNames, Settings, Summary, Typed};
-
-/// What a buffer for one more named file is taken to cost, so that very many are flushed in time.
-const FILE_OVERHEAD: usize = 512;
+use crate::{Cancel, Config, FileKind, PartNames, Settings, Summary, Typed, lock};
+use side_files::SideFiles;
 
 /// The part of the input that a map task reads.
 #[derive(Clone, Debug)]
@@ -40,8 +38,9 @@ pub struct Context<'a> {
     pub(crate) worker: usize,
     /// What this worker's tasks have counted.
     pub(crate) summary: Summary,
-    /// Where its work is written down, and what has been counted there already.
+    /// Where its work is written down.
     pub(crate) journal: Option<&'a Mutex<Journal>>,
+    /// What has been counted there already, and is no longer in `summary`.
     pub(crate) sealed: Summary,
     pub(crate) split: Option<SplitInfo>,
     pub(crate) spool_memory: usize,
@@ -59,17 +58,7 @@ pub struct Context<'a> {
     results_type: Option<TypeId>,
     main: Bytes,
     main_name: String,
-    /// Records for named outputs, by the start of their file's name.
-    side: HashMap<Box<[u8]>, usize, RandomState>,
-    side_files: Vec<SideFile>,
-    side_size: usize,
-}
-
-struct SideFile {
-    name: String,
-    numbered: bool,
-    kind: Arc<FileKind>,
-    records: Bytes,
+    side: SideFiles,
 }
 
 impl<'a> Context<'a> {
@@ -92,9 +81,7 @@ impl<'a> Context<'a> {
             results_type: job.taps.results_type().filter(|_| !is_map || job.settings.reduces == 0),
             main: Bytes::new(),
             main_name: String::new(),
-            side: HashMap::default(),
-            side_files: Vec::new(),
-            side_size: 0,
+            side: SideFiles::default(),
         }
     }
 
@@ -121,7 +108,7 @@ impl<'a> Context<'a> {
 
     /// Where on this machine the output directory is being built. Files put there are published with the rest.
     pub fn work_dir(&self) -> Option<PathBuf> {
-        if let Some(own) = self.journal.and_then(|journal| crate::lock(journal).lend_work_dir()) {
+        if let Some(own) = self.journal.and_then(|journal| lock(journal).lend_work_dir()) {
             return self.job.output.is_directory().then_some(own);
         }
         let staging = self.job.output.staging().filter(|_| self.job.output.is_directory())?;
@@ -209,105 +196,6 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Writes to a declared output. A named one's file, such as `NAME-r-00000`, is created by its first record.
-    #[inline]
-    pub fn write_to<F: OutputFormat>(
-        &mut self,
-        output: &Named<F>,
-        key: <F::Key as Key>::View<'_>,
-        value: <F::Value as Value>::View<'_>,
-    ) {
-        match output.name.bytes() {
-            Some(name) => self.write_side(output, name, true, key, value),
-            None => {
-                let outcome = output.style.format.write(key, value, &mut self.main);
-                self.note(outcome.map_err(|cause| Error::from_task(cause, || "writing the output".into())));
-                self.end_record();
-            }
-        }
-    }
-
-    /// Writes in the format of `output` under a computed `path`: `2024/eu` gives `2024/eu-r-00000`.
-    /// A path that would leave the output directory fails the job.
-    pub fn write_under<F: OutputFormat>(
-        &mut self,
-        output: &Named<F>,
-        path: &str,
-        key: <F::Key as Key>::View<'_>,
-        value: <F::Value as Value>::View<'_>,
-    ) {
-        self.write_side(output, path.as_bytes(), true, key, value);
-    }
-
-    /// Writes to the file with exactly this `path` in the output directory. Only one partition may
-    /// write to it, as is so when the path is made from the key.
-    pub fn write_file<F: OutputFormat>(
-        &mut self,
-        output: &Named<F>,
-        path: &str,
-        key: <F::Key as Key>::View<'_>,
-        value: <F::Value as Value>::View<'_>,
-    ) {
-        self.write_side(output, path.as_bytes(), false, key, value);
-    }
-
-    fn write_side<F: OutputFormat>(
-        &mut self,
-        output: &Named<F>,
-        path: &[u8],
-        numbered: bool,
-        key: <F::Key as Key>::View<'_>,
-        value: <F::Value as Value>::View<'_>,
-    ) {
-        let index = match self.side.get(path) {
-            Some(&index)
-                if Arc::ptr_eq(&self.side_files[index].kind, &output.style.kind)
-                    && self.side_files[index].numbered == numbered =>
-            {
-                index
-            }
-            _ => match self.add_side_file(&String::from_utf8_lossy(path), numbered, &output.style.kind) {
-                Ok(index) => index,
-                Err(error) => return self.fail(error),
-            },
-        };
-        let records = &mut self.side_files[index].records;
-        let before = records.len();
-        let outcome = output.style.format.write(key, value, records);
-        self.side_size += records.len() - before;
-        self.summary.named_records_out += 1;
-        let during = || format!("writing {}", String::from_utf8_lossy(path));
-        self.note(outcome.map_err(|cause| Error::from_task(cause, during)));
-        if self.side_size >= self.flush_size {
-            self.flush_side();
-        }
-    }
-
-    #[cold]
-    fn add_side_file(&mut self, path: &str, numbered: bool, kind: &Arc<FileKind>) -> Result<usize> {
-        let refuse = |reason: &str| Error::OutputRefused { path: path.into(), reason: reason.into() };
-        check_path(path).map_err(refuse)?;
-        if !self.job.output.is_directory() {
-            return Err(refuse("named outputs need an output directory"));
-        }
-        if numbered && path == self.job.settings.basename {
-            return Err(refuse("that is the name of the main output"));
-        }
-        if self.is_map && !numbered {
-            return Err(refuse(
-                "mappers run side by side, so each needs a file of its own: use `write_under`",
-            ));
-        }
-        if self.side.contains_key(path.as_bytes()) {
-            self.flush_side();
-        }
-        let name = if numbered { self.file_name(path, PartNames::WithPhase, kind)? } else { path.into() };
-        self.side.insert(path.as_bytes().into(), self.side_files.len());
-        self.side_size += FILE_OVERHEAD + 2 * name.len();
-        self.side_files.push(SideFile { name, numbered, kind: kind.clone(), records: Bytes::new() });
-        Ok(self.side_files.len() - 1)
-    }
-
     fn file_name(&self, stem: &str, style: PartNames, kind: &FileKind) -> Result<String> {
         let no_task = || {
             Error::Usage(
@@ -355,7 +243,7 @@ impl<'a> Context<'a> {
 
     /// Waits for the memory that all workers share for large records.
     pub(crate) fn begin_large_records(&mut self) {
-        self.large_record_turn.get_or_insert_with(|| crate::lock(self.job.large_records));
+        self.large_record_turn.get_or_insert_with(|| lock(self.job.large_records));
     }
 
     pub(crate) fn end_large_records(&mut self) {
@@ -374,8 +262,7 @@ impl<'a> Context<'a> {
         }
         self.flush_side();
         self.take_failure()?;
-        self.journal
-            .map_or(Ok(()), |journal| crate::lock(journal).take_own_files(self.job, &mut self.summary))
+        self.journal.map_or(Ok(()), |journal| lock(journal).take_own_files(self.job, &mut self.summary))
     }
 
     #[inline(never)]
@@ -393,14 +280,6 @@ impl<'a> Context<'a> {
         (self.main, self.main_name) = (records, name);
     }
 
-    fn flush_side(&mut self) {
-        for mut file in std::mem::take(&mut self.side_files) {
-            self.send(&file.name, &file.kind, &mut file.records);
-        }
-        self.side.clear();
-        self.side_size = 0;
-    }
-
     fn send(&mut self, name: &str, kind: &FileKind, records: &mut Bytes) {
         if self.has_failed() {
             return;
@@ -410,7 +289,7 @@ impl<'a> Context<'a> {
         let outcome =
             sealed.map_err(|cause| Error::from_task(cause, || format!("writing {name}"))).and_then(|()| {
                 self.job.monitor.check(u64::MAX)?;
-                self.journal.map_or(Ok(()), |journal| crate::lock(journal).note_output(spec, records))?;
+                self.journal.map_or(Ok(()), |journal| lock(journal).note_output(spec, records))?;
                 match &mut self.piece {
                     Some(piece) => piece.append(spec, records),
                     None => self.job.output.append(spec, records),

@@ -15,7 +15,7 @@ use spillfold_run::{Spills, Spool};
 use spillfold_split::{Listing, Reading, Source};
 
 use crate::lineage::Lineage;
-use crate::names::Names;
+use crate::named::Names;
 use crate::shared_budget::Lease;
 use crate::taps::Taps;
 use crate::{Cancel, Config, FileKind, Progress, Rejected, Settings, SharedBudget, key};

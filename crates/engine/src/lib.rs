@@ -21,7 +21,6 @@ mod lineage;
 mod mapped;
 mod mapper;
 mod named;
-mod names;
 mod pipe;
 mod profile;
 mod recode;

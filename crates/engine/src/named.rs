@@ -1,5 +1,7 @@
 //! Output formats, and the handles through which tasks write named outputs.
 
+mod names;
+
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -8,7 +10,7 @@ use spillfold_error::TaskResult;
 use spillfold_memory::Bytes;
 use spillfold_record::{Key, Value};
 
-use crate::names::Name;
+pub(crate) use names::{Name, Names};
 
 /// A way to write records of one type to files.
 pub trait OutputFormat: Send + Sync + 'static {

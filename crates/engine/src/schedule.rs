@@ -8,6 +8,7 @@ mod ahead;
 mod checkpoint;
 mod collect;
 mod dealer;
+mod digest;
 mod drive;
 mod identity;
 mod journal;

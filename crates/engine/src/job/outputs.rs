@@ -7,8 +7,7 @@ use spillfold_output::{Claim, Destination};
 use spillfold_record::{Key, Value};
 
 use super::Claimed;
-use crate::named::Style;
-use crate::names::Name;
+use crate::named::{Name, Style};
 use crate::settings::output_codec;
 use crate::{Job, Named, OutputFormat, PartNames, TextOutput, key};
 

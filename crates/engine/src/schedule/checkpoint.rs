@@ -26,8 +26,9 @@ use spillfold_run::{KeyRange, RunFile};
 use spillfold_storage::{Local, Storage, TemporaryFile, Uri};
 
 use super::dealer::Portion;
+use super::digest::{Digest, digest_of};
 use super::identity::{self, Fact};
-use super::journal::{self, Digest, Journal, Keeping, WorkDir};
+use super::journal::{self, Journal, Keeping, WorkDir};
 use super::plan::{Feed, Grain, Plan};
 use super::{AfterMap, Shared, Work, map, merge, reduce};
 use crate::{Job, Settings, Summary, key};
@@ -57,7 +58,7 @@ impl Checkpoint {
         let checkpoint = Self::claim(job, parent, feeds, output)?;
         let program = match job.config().get(key::CHECKPOINT_PROGRAM)? {
             Some(name) => name,
-            None => identity::digest_of(&Local, "/proc/self/exe".as_ref())
+            None => digest_of(&Local, "/proc/self/exe".as_ref())
                 .map(|Digest { len, crc }| format!("{len}-{crc:08x}"))?,
         };
         let mut facts = identity::of_job(job, output)?;

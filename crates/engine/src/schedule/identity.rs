@@ -1,12 +1,10 @@
 //! What decides a job's result, so that another process can tell whether it has the same job.
 
-use std::path::Path;
-
-use spillfold_error::{Error, Result};
+use spillfold_error::Result;
 use spillfold_output::Append;
-use spillfold_storage::{Kind, Local, Storage, Uri};
+use spillfold_storage::{Local, Uri};
 
-use super::journal::Digest;
+use super::digest::{Digest, digest_of};
 use super::plan::{Feed, files};
 use crate::{Job, key};
 
@@ -40,25 +38,6 @@ impl Fact {
     pub fn new(subject: impl Into<String>, Digest { len, crc }: Digest) -> Self {
         Self { subject: subject.into(), state: [len, crc] }
     }
-}
-
-/// The digest of a file, or of all the files below a directory.
-pub(super) fn digest_of(storage: &dyn Storage, path: &Path) -> Result<Digest> {
-    let status = storage.status(path).map_err(Error::io("read", path))?;
-    if status.kind != Kind::Directory {
-        return storage
-            .open(path)
-            .and_then(|file| Digest::read(&*file, 0..status.len))
-            .map_err(Error::io("read", path));
-    }
-    let mut names = Vec::new();
-    storage.list(path, &mut |name| names.push(name.to_owned())).map_err(Error::io("list", path))?;
-    names.sort();
-    let each = names
-        .iter()
-        .map(|name| digest_of(storage, &path.join(name)).map(|digest| (name, digest.len, digest.crc)));
-    let texts = each.map(|file| file.map(|(name, len, crc)| format!("{} {len} {crc}\n", name.display())));
-    Ok(Digest::of(texts.collect::<Result<String>>()?.as_bytes()))
 }
 
 /// Everything but the inputs and the program.

@@ -15,7 +15,8 @@ use spillfold_storage::ReadFile;
 
 use super::Checkpoint;
 use super::result::{self, KeptResult};
-use crate::schedule::journal::{self, Digest, Entry};
+use crate::schedule::digest::Digest;
+use crate::schedule::journal::{self, Entry};
 use crate::schedule::pieces::Pieces;
 use crate::schedule::stack::Stack;
 use crate::schedule::{Shared, Work, memory};

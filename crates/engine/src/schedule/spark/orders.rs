@@ -12,8 +12,8 @@ use spillfold_record::{Serde, ToValue, Value};
 use spillfold_run::{KeyRange, RunPlace};
 use spillfold_split::Extent;
 
+use crate::schedule::digest::Digest;
 use crate::schedule::identity::{self, Fact};
-use crate::schedule::journal::Digest;
 use crate::schedule::plan::{Feed, Split};
 use crate::{Job, Summary};
 
