@@ -22,7 +22,7 @@ use std::sync::{Arc, Mutex};
 
 use spillfold_error::{Error, KEEP_WORK, Result};
 use spillfold_output::{Append, create_dirs};
-use spillfold_run::{KeyRange, RunFile};
+use spillfold_run::RunFile;
 use spillfold_storage::{Local, Storage, TemporaryFile, Uri};
 
 use super::dealer::Portion;
@@ -30,7 +30,7 @@ use super::digest::{Digest, digest_of};
 use super::identity::{self, Fact};
 use super::journal::{self, Journal, Keeping, WorkDir};
 use super::plan::{Feed, Grain, Plan};
-use super::{AfterMap, Shared, Work, map, merge, reduce};
+use super::{AfterMap, Shared, Work, map, memory, merge, reduce};
 use crate::{Job, Settings, Summary, key};
 use restore::{Restored, Seals};
 use result::KeptResult;
@@ -68,7 +68,7 @@ impl Checkpoint {
                 .map(|state| Fact { subject: "the result of the job before".into(), state }),
         );
         let facts = || facts.iter().cloned().chain(identity::of_inputs(feeds));
-        let has_work = checkpoint.journals("map")?.iter().any(|(_, len)| *len > 0);
+        let has_work = checkpoint.list("map")?.iter().any(|(_, len)| *len > 0);
         match manifest::check(&checkpoint, &program, facts(), has_work)? {
             Some(io_size) => settings.io_size = io_size,
             None => {
@@ -127,7 +127,7 @@ impl Checkpoint {
     }
 
     /// The worker and the length of each file of one kind.
-    fn journals(&self, kind: &str) -> Result<Vec<(usize, u64)>> {
+    fn list(&self, kind: &str) -> Result<Vec<(usize, u64)>> {
         let names = self.names()?;
         let workers =
             names.iter().filter_map(|name| name.strip_prefix(kind)?.strip_prefix('-')?.parse().ok());
@@ -195,16 +195,12 @@ impl Checkpoint {
         after_map()?;
         if work.unshuffled.is_none() {
             let journals = self.go_on(job, "reduce", &reduced, keeping)?;
-            let left: Vec<KeyRange<'_>> = reduced.keys_left();
+            let left = reduced.keys_left();
             summary.merge(&reduced.summary);
             if !left.is_empty() {
-                merge::thin_marks(&mut runs, super::memory::marks_memory(job.settings));
-                summary.merge(&reduce::run(
-                    &Shared { journals: &journals, ..job.clone() },
-                    work,
-                    runs,
-                    &left,
-                )?);
+                merge::thin_marks(&mut runs, memory::marks_memory(job.settings));
+                let job = &Shared { journals: &journals, ..job.clone() };
+                summary.merge(&reduce::run(job, work, runs, &left)?);
             }
         }
         let (built, written) = result.map_or(Ok((None, 0)), KeptResult::close)?;
@@ -218,7 +214,7 @@ impl Checkpoint {
     pub fn remove(self) {
         let _ = self.disk.remove(&self.dir.join(manifest::NAME));
         // Freeing a large file takes a while, and several can be freed at once.
-        let runs = self.journals("runs").unwrap_or_default();
+        let runs = self.list("runs").unwrap_or_default();
         std::thread::scope(|scope| {
             for (worker, _) in runs.into_iter().filter(|(_, len)| *len > 16 << 20) {
                 let (disk, path) = (&self.disk, self.file("runs", worker));

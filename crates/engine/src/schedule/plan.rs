@@ -101,39 +101,51 @@ impl<'a> Plan<'a> {
                     .min(split_size)
             }
         };
-        let mut surveyed = HashMap::new();
-        for (feed, number, file) in files(feeds) {
-            let Feed { format, by_split, .. } = feeds[feed];
+        let (surveyed, task_numbers) = (HashMap::new(), Vec::new());
+        let mut plan = Self { feeds, split_size, piece_size, chunk_size, surveyed, count: 0, task_numbers };
+        plan.survey(job, grain)?;
+        plan.number_tasks();
+        let memory = job.budget.reserve(plan.memory(), "the list of splits")?;
+        Ok((plan, memory))
+    }
+
+    /// Reads the files that must be cut but cannot be cut just anywhere.
+    fn survey(&mut self, job: &Shared<'_>, grain: Grain) -> Result<()> {
+        for (feed, number, file) in files(self.feeds) {
+            let Feed { format, by_split, .. } = self.feeds[feed];
             if format.cutting() != Cutting::Anywhere && (by_split || matches!(grain, Grain::Processes(_))) {
-                let size = if by_split { split_size } else { piece_size };
+                let size = if by_split { self.split_size } else { self.piece_size };
                 let extents = job.read_quietly(|reading| format.survey(reading, &file, size))?;
                 if extents.len() != 1 || matches!(format.cutting(), Cutting::Records(_)) {
-                    surveyed.insert(number, extents);
+                    self.surveyed.insert(number, extents);
                 }
             }
         }
-        let mut plan =
-            Self { feeds, split_size, piece_size, chunk_size, surveyed, count: 0, task_numbers: Vec::new() };
+        Ok(())
+    }
 
+    /// Counts the splits, and numbers those that are tasks as Hadoop does, from the largest down.
+    fn number_tasks(&mut self) {
         let (mut lengths, mut count) = (Vec::new(), 0);
-        for split in plan.unnumbered() {
-            let Feed { by_split, format, .. } = feeds[split.feed];
+        for split in self.unnumbered() {
+            let Feed { by_split, format, .. } = self.feeds[split.feed];
             // Hadoop's splits of so many lines start a byte early, bar the first.
             let is_short =
                 matches!(format.cutting(), Cutting::Records(_)) && split.extent.range(&split.file).start == 0;
             lengths.extend(by_split.then_some(split.len().saturating_sub(is_short.into())));
             count += 1;
         }
-        // Hadoop numbers its tasks from the largest split down.
         let mut by_length: Vec<u32> = (0..lengths.len() as u32).collect();
         by_length.sort_unstable_by_key(|index| (std::cmp::Reverse(lengths[*index as usize]), *index));
         drop(lengths);
-        (plan.count, plan.task_numbers) = (count, vec![0; by_length.len()]);
-        by_length.into_iter().zip(0..).for_each(|(index, number)| plan.task_numbers[index as usize] = number);
+        (self.count, self.task_numbers) = (count, vec![0; by_length.len()]);
+        by_length.into_iter().zip(0..).for_each(|(index, number)| self.task_numbers[index as usize] = number);
+    }
+
+    fn memory(&self) -> usize {
         let surveyed: usize =
-            plan.surveyed.values().map(|extents| 64 + extents.capacity() * size_of::<Extent>()).sum();
-        let memory = surveyed + plan.task_numbers.len() * size_of::<u32>();
-        Ok((plan, job.budget.reserve(memory, "the list of splits")?))
+            self.surveyed.values().map(|extents| 64 + extents.capacity() * size_of::<Extent>()).sum();
+        surveyed + self.task_numbers.len() * size_of::<u32>()
     }
 
     fn unnumbered(&self) -> impl Iterator<Item = Split> + Send {

@@ -84,6 +84,17 @@ struct Files {
     runs: Option<RunFile>,
 }
 
+/// The seals of one phase, before what they name has been checked.
+#[derive(Default)]
+struct Found {
+    /// By worker.
+    files: BTreeMap<usize, Files>,
+    /// In the order of their first pieces or keys.
+    seals: Vec<Seal>,
+    /// The size of the largest block or entry that they name.
+    largest: usize,
+}
+
 /// Reads the journals of a checkpoint.
 pub struct Seals<'a> {
     pub checkpoint: &'a Checkpoint,
@@ -122,7 +133,7 @@ impl Seals<'_> {
 
     pub fn discard_reduce(&self) -> Result<Restored> {
         let Checkpoint { disk, dir, .. } = self.checkpoint;
-        for (worker, _) in self.checkpoint.journals("reduce")? {
+        for (worker, _) in self.checkpoint.list("reduce")? {
             // They must not come back after a power cut, beside the work of other mappers.
             let removed = disk.remove(&self.checkpoint.file("reduce", worker)).and_then(|()| disk.sync(dir));
             removed.map_err(self.checkpoint.failure())?;
@@ -136,6 +147,31 @@ impl Seals<'_> {
         result::cut_back(self.checkpoint, |name| files.get(&hash_of(name)).copied())
     }
 
+    /// Opens the files of one phase, and lists their seals.
+    fn find(&self, kind: &str) -> Result<Found> {
+        let Self { checkpoint, job, .. } = self;
+        let (mut found, runs) = (Found::default(), checkpoint.list("runs")?);
+        for (worker, len) in checkpoint.list(kind)?.into_iter().filter(|(_, len)| *len > 0) {
+            let path = checkpoint.file(kind, worker);
+            let journal = checkpoint.disk.open(&path).map_err(Error::io("read", &path))?;
+            let frames = FrameReader::new(&*journal, 0..len).up_to(job.budget.free() / READ_SHARE);
+            let largest =
+                find_seals(frames, worker, &mut found.seals).map_err(|error| match error.kind() {
+                    ErrorKind::OutOfMemory => job.budget.refusal(job.budget.limit(), TOO_LARGE),
+                    _ => Error::io("read", &path)(error),
+                })?;
+            found.largest = found.largest.max(largest);
+            let open = |(_, len): &(_, _)| {
+                RunFile::open(&job.spills, &*checkpoint.disk, &checkpoint.file("runs", worker), *len)
+            };
+            let runs =
+                runs.iter().find(|(owner, _)| *owner == worker && kind == "map").map(open).transpose()?;
+            found.files.insert(worker, Files { journal, runs });
+        }
+        found.seals.sort_by(|a, b| a.first.cmp(&b.first));
+        Ok(found)
+    }
+
     /// Checks the seals of one phase in order, and accepts those that are whole and that `admit` takes.
     fn restore(
         &self,
@@ -144,28 +180,10 @@ impl Seals<'_> {
         admit: impl Fn(&mut Restored, &Checked) -> bool + Sync,
     ) -> Result<Restored> {
         let (Self { checkpoint, job, .. }, shuffle) = (self, self.work.shuffle);
-        let mut largest = 0;
-        let (mut files, mut seals, runs) = (BTreeMap::new(), Vec::new(), checkpoint.journals("runs")?);
-        for (worker, len) in checkpoint.journals(kind)?.into_iter().filter(|(_, len)| *len > 0) {
-            let path = checkpoint.file(kind, worker);
-            let journal = checkpoint.disk.open(&path).map_err(Error::io("read", &path))?;
-            let frames = FrameReader::new(&*journal, 0..len).up_to(job.budget.free() / READ_SHARE);
-            let found = find_seals(frames, worker, &mut seals).map_err(|error| match error.kind() {
-                ErrorKind::OutOfMemory => job.budget.refusal(job.budget.limit(), TOO_LARGE),
-                _ => Error::io("read", &path)(error),
-            });
-            largest = largest.max(found?);
-            let open = |(_, len): &(_, _)| {
-                RunFile::open(&job.spills, &*checkpoint.disk, &checkpoint.file("runs", worker), *len)
-            };
-            let runs =
-                runs.iter().find(|(owner, _)| *owner == worker && kind == "map").map(open).transpose()?;
-            files.insert(worker, Files { journal, runs });
-        }
+        let Found { files, seals, largest } = self.find(kind)?;
         if seals.is_empty() {
             return Ok(Restored::default());
         }
-        seals.sort_by(|a, b| a.first.cmp(&b.first));
         let _seals =
             job.budget.reserve(seals.capacity() * 2 * size_of::<Seal>(), "the list of finished work")?;
         job.monitor.begin(Phase::Resume, Some(seals.len() as u64));

@@ -7,7 +7,7 @@ use spillfold_error::{Error, Result, Size};
 use spillfold_output::{Claim, Destination, Staging, for_each_file};
 use spillfold_shuffle::Cuts;
 use spillfold_spark::Application;
-use spillfold_storage::{ReadFile, SUCCESS};
+use spillfold_storage::{ReadFile, SUCCESS, Uri};
 
 use super::JOURNAL;
 use super::orders::{self, Attempt, Common, Counts, Order, Reply, SplitOrder};
@@ -52,9 +52,7 @@ pub(in crate::schedule) fn run(
     })?;
 
     let total: u64 = work.feeds.iter().filter_map(|feed| feed.listing.total_len()).sum();
-    let usual =
-        (total / FEWEST_TASKS).max(shared.settings.split_size).min(USUAL_TASK).max(total / MOST_TASKS);
-    let task_size = job.config().get::<Size>(key::SPARK_TASK_SIZE)?.map_or(usual, |size| size.0.max(1));
+    let task_size = task_size(shared, total)?;
     let (plan, _plan) = Plan::new(shared, work.feeds, Grain::Processes(task_size))?;
     let maps = map_orders(&plan, task_size)?;
     // They are copied once, on their way to the driver.
@@ -74,53 +72,19 @@ pub(in crate::schedule) fn run(
     let made = shared.storage.remove(&scratch).and_then(|()| shared.storage.create_dir(&scratch));
     made.map_err(Error::io("create", &scratch))?;
     let owns_files = is_plain && shared.output.is_directory();
+    let facts = orders::facts(job, shared.output, work.feeds)?;
     let mut common = Common {
         earlier: counted,
-        facts: orders::facts(job, shared.output, work.feeds)?
-            .into_iter()
-            .map(|fact| (fact.subject, fact.state))
-            .collect(),
+        facts: facts.into_iter().map(|fact| (fact.subject, fact.state)).collect(),
         scratch: scratch.into(),
         is_directory: shared.output.is_directory(),
         owns_files: [owns_files, owns_files && (!is_ranged || cuts.is_empty())],
         cuts,
     };
 
-    let (master, map_tasks) = (job.config().get::<String>(key::SPARK_MASTER)?, maps.len());
-    let property = |key: &str| Ok((key.into(), job.config().text(key, "")?));
-    let is_below = |path: &&Path| {
-        spillfold_storage::Uri::parse(path).is_none()
-            && path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-    };
-    let application = Application {
-        master: master.as_deref(),
-        properties: job
-            .config()
-            .keys()
-            .filter(|key| key.starts_with("spark."))
-            .map(property)
-            .collect::<Result<_>>()?,
-        side_files: job.lineage.side_files.iter().map(PathBuf::as_path).filter(is_below).collect(),
-        common: orders::encode(&common)?,
-        maps,
-        reduces: (0..reduce_tasks)
-            .map(|task| orders::encode(&Order { task, splits: None }))
-            .collect::<Result<_>>()?,
-    };
-    let results =
-        application.run(&shared.settings.temp_dir, follow(shared, total, [map_tasks, reduce_tasks]))?;
-
-    let replies: Vec<Reply> = results.iter().map(|result| orders::decode(result)).collect::<Result<_>>()?;
-    let mut attempts: Vec<Attempt> =
-        replies.iter().flat_map(|reply| reply.attempts.iter().copied()).collect();
-    attempts.sort();
-    let expected = (0..map_tasks).map(|task| (false, task)).chain((0..reduce_tasks).map(|task| (true, task)));
-    if !attempts.iter().map(|attempt| (attempt.is_reduce, attempt.task)).eq(expected) {
-        return Err(Error::Task {
-            during: "on Spark".into(),
-            source: "it lost or doubled a task; run the job again".into(),
-        });
-    }
+    let tasks = [maps.len(), reduce_tasks];
+    let replies = submit(job, shared, &common, maps, reduce_tasks, total)?;
+    let attempts = accepted_attempts(&replies, tasks)?;
     let mut summary = Summary::default();
     shared.monitor.begin(Phase::Commit, None);
     attempts.into_iter().try_for_each(|attempt| gather(shared, &common.directory(attempt), &mut summary))?;
@@ -130,12 +94,68 @@ pub(in crate::schedule) fn run(
     if replies.iter().any(|reply| reply.keys != emitted) {
         let cause = "a mapper emitted other keys when it was run again, so records would be lost or doubled; \
                      make its keys depend only on its input, or run the job again";
-        return Err(Error::Task { during: "on Spark".into(), source: cause.into() });
+        return Err(failure(cause));
     }
     after_map()?;
     common.earlier.push(Counts::of(&summary));
     *earlier = (shared.taps.is_unused() && shared.output.staging().is_some()).then_some(common.earlier);
     Ok(summary)
+}
+
+fn failure(cause: &str) -> Error {
+    Error::Task { during: "on Spark".into(), source: cause.into() }
+}
+
+/// How much of an input of `total` bytes one map task reads.
+fn task_size(shared: &Shared<'_>, total: u64) -> Result<u64> {
+    let usual =
+        (total / FEWEST_TASKS).max(shared.settings.split_size).min(USUAL_TASK).max(total / MOST_TASKS);
+    Ok(shared.config.get::<Size>(key::SPARK_TASK_SIZE)?.map_or(usual, |size| size.0.max(1)))
+}
+
+/// Has Spark run the tasks over `total` bytes of input, and waits for the replies of the last stage.
+fn submit(
+    job: &Job<'_>,
+    shared: &Shared<'_>,
+    common: &Common,
+    maps: Vec<Vec<u8>>,
+    reduce_tasks: usize,
+    total: u64,
+) -> Result<Vec<Reply>> {
+    let (config, tasks) = (shared.config, [maps.len(), reduce_tasks]);
+    let master = config.get::<String>(key::SPARK_MASTER)?;
+    let property = |key: &str| Ok((key.into(), config.text(key, "")?));
+    let is_below = |path: &&Path| {
+        Uri::parse(path).is_none()
+            && path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+    };
+    let reduce_order = |task| orders::encode(&Order { task, splits: None });
+    let application = Application {
+        master: master.as_deref(),
+        properties: config
+            .keys()
+            .filter(|key| key.starts_with("spark."))
+            .map(property)
+            .collect::<Result<_>>()?,
+        side_files: job.lineage.side_files.iter().map(PathBuf::as_path).filter(is_below).collect(),
+        common: orders::encode(common)?,
+        maps,
+        reduces: (0..reduce_tasks).map(reduce_order).collect::<Result<_>>()?,
+    };
+    let results = application.run(&shared.settings.temp_dir, follow(shared, total, tasks))?;
+    results.iter().map(|result| orders::decode(result)).collect()
+}
+
+/// The attempts that `replies` name, in the order of their output. There must be one for each task.
+fn accepted_attempts(replies: &[Reply], [maps, reduces]: [usize; 2]) -> Result<Vec<Attempt>> {
+    let mut attempts: Vec<Attempt> =
+        replies.iter().flat_map(|reply| reply.attempts.iter().copied()).collect();
+    attempts.sort();
+    let expected = (0..maps).map(|task| (false, task)).chain((0..reduces).map(|task| (true, task)));
+    if !attempts.iter().map(|attempt| (attempt.is_reduce, attempt.task)).eq(expected) {
+        return Err(failure("it lost or doubled a task; run the job again"));
+    }
+    Ok(attempts)
 }
 
 /// Neighbouring splits of about `size` bytes for each task. There is at least one.

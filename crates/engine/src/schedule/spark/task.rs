@@ -81,6 +81,15 @@ impl Task {
         self.assignment.finish(outcome.map(|()| reply).map_err(|error| error.to_string()))
     }
 
+    /// Fails unless this process has the job that the client has.
+    fn check_facts(&self, job: &Job<'_>, output: &dyn Append, work: &Work<'_>) -> Result<()> {
+        let clients = self.common.facts.iter().cloned().map(|(subject, state)| Fact { subject, state });
+        let own = orders::facts(job, output, work.feeds)?;
+        let Some(difference) = identity::difference(clients, own.into_iter()) else { return Ok(()) };
+        let cause = format!("{difference}; every executor must find what the client did");
+        Err(Error::Task { during: "on an executor".into(), source: cause.into() })
+    }
+
     /// Does the task, into the directory of `output`. What it counts is in its journal.
     pub(in crate::schedule) fn serve(
         &self,
@@ -93,23 +102,13 @@ impl Task {
         let (common, attempt) = (&self.common, self.attempt());
         let staging = output.staging().expect("an attempt has a directory");
         let discarding = Discarding { is_directory: common.is_directory, files: Some(staging) };
-        let clients = common.facts.iter().cloned().map(|(subject, state)| Fact { subject, state });
-        if let Some(difference) =
-            identity::difference(clients, orders::facts(job, &discarding, work.feeds)?.into_iter())
-        {
-            let cause = format!("{difference}; every executor must find what the client did");
-            return Err(Error::Task { during: "on an executor".into(), source: cause.into() });
-        }
+        self.check_facts(job, &discarding, work)?;
 
         let owns_files = common.owns_files[usize::from(attempt.is_reduce)];
         let path = staging.path().join(JOURNAL);
         let (file, _) = shared.storage.append(&path).map_err(Error::io("create", &path))?;
-        let journals = [Mutex::new(Journal::new(
-            path,
-            file,
-            0,
-            if owns_files { Keeping::Nothing } else { Keeping::Copies },
-        ))];
+        let keeping = if owns_files { Keeping::Nothing } else { Keeping::Copies };
+        let journals = [Mutex::new(Journal::new(path, file, 0, keeping))];
         let shared = &Shared {
             output: if owns_files { output } else { &discarding },
             journals: &journals,
@@ -122,12 +121,8 @@ impl Task {
             (Reply { attempts: vec![attempt], keys: 0 }, Vec::new(), Summary::default());
         match &self.order.splits {
             Some(splits) => {
-                let (runs, counts) = map::run(
-                    shared,
-                    work,
-                    || splits.iter().map(|split| split.split(work.feeds)),
-                    Portion::All,
-                )?;
+                let splits = || splits.iter().map(|split| split.split(work.feeds));
+                let (runs, counts) = map::run(shared, work, splits, Portion::All)?;
                 if work.unshuffled.is_none() {
                     parcels = send(self, shared, work, runs, counts.keys_digest, &mut rest)?;
                 }
