@@ -99,12 +99,6 @@ impl Job<'_> {
         self.set(key::CHECKPOINT_DIR, dir.as_ref().display())
     }
 
-    /// Runs the tasks on a Spark cluster. Each executor runs this same program with the same
-    /// arguments, as far as this job, and its process ends with its task.
-    pub fn on_spark(self, master: &str) -> Self {
-        self.set(key::ENGINE, "spark").set(key::SPARK_MASTER, master)
-    }
-
     /// Runs every task in this process, whatever the configuration says of checkpoints and Spark.
     /// For a small job on the side, whose tasks change what they borrow. A later job's tasks on Spark
     /// each run it again, without writing its files.

@@ -36,7 +36,8 @@ pub mod key {
     pub const CHECKPOINT_DIR: &str = "spillfold.checkpoint.dir";
     /// Names the program, for a checkpoint. Default: a digest of its file, which any new build changes.
     pub const CHECKPOINT_PROGRAM: &str = "spillfold.checkpoint.program";
-    /// Where tasks run: `local` or `spark`.
+    /// Where tasks run: `local` or `spark`. On Spark each executor runs this same program with the same
+    /// arguments, as far as this job, and its process ends with its task.
     pub const ENGINE: &str = "spillfold.engine";
     /// The cluster's URL. Default: Spark's own setting. Keys that start with `spark.` go to Spark too.
     pub const SPARK_MASTER: &str = "spillfold.spark.master";

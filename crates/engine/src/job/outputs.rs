@@ -89,12 +89,8 @@ impl<'a> Job<'a> {
 
     /// Declares an output in any format. Its name is ASCII letters and digits.
     pub fn named_output_as<F: OutputFormat>(&mut self, name: &str, format: F) -> Result<Named<F>> {
-        self.named_output_like(name, &self.file_format(format)?)
-    }
-
-    /// Declares an output that shares the format of `other`, which saves memory where there are very many.
-    pub fn named_output_like<F: OutputFormat>(&mut self, name: &str, other: &Named<F>) -> Result<Named<F>> {
-        Ok(Named { name: self.names.declare(name)?, style: other.style.clone() })
+        let style = self.file_format(format)?.style;
+        Ok(Named { name: self.names.declare(name)?, style })
     }
 
     /// Gives the main output a format other than text. Write to it with [`Context::write_to`](crate::Context::write_to)
