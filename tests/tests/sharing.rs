@@ -1,7 +1,8 @@
 //! Jobs that share a pool, a budget or a subscriber with their program. A deadlock shows as a test that never ends.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier, Mutex};
+use std::time::Duration;
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -84,6 +85,38 @@ fn a_job_does_not_wait_for_a_pool_that_is_never_free() {
     pool.spawn_broadcast(move |_| _ = waiting.wait());
     assert_eq!(total(ones(Job::default().pool(&pool)).results().unwrap()).unwrap(), COUNT);
     ended.wait();
+}
+
+/// Otherwise two jobs could each bury the task whose turn to write the other waits for.
+#[test]
+fn a_task_that_waits_for_rayon_is_not_handed_another_jobs_worker() {
+    let (pool, all, is_over) = (pool(2), Barrier::new(3), AtomicBool::new(false));
+    let hold_a_thread = || {
+        let mapped = Job::default().threads(1).map_iter([()], |(), out| {
+            all.wait();
+            while !is_over.load(SeqCst) {
+                rayon::yield_now();
+            }
+            out.emit(0u64, 1u64);
+            Ok(())
+        });
+        assert_eq!(total(mapped.results().unwrap()).unwrap(), 1);
+    };
+    let on_pool = pool.in_place_scope(|scope| {
+        scope.spawn_broadcast(|_, _| hold_a_thread());
+        all.wait();
+        let mapped = Job::default().threads(2).pool(&pool).map_iter(0..1000, |number, out| {
+            if number == 0 {
+                std::thread::sleep(Duration::from_millis(200));
+            }
+            out.emit(0u64, u64::from(std::thread::current().name() == Some("callers")));
+            Ok(())
+        });
+        let on_pool = mapped.results().and_then(total);
+        is_over.store(true, SeqCst);
+        on_pool
+    });
+    assert_eq!(on_pool.unwrap(), 0);
 }
 
 #[test]

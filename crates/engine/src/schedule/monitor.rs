@@ -1,6 +1,7 @@
 //! Running workers, and what they share: the first failure, and progress.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -19,6 +20,13 @@ use crate::trace::Trace;
 use crate::{Cancel, Job, Phase, Profile, Progress, Settings, lock};
 
 const REPORT_EVERY: Duration = Duration::from_millis(100);
+
+thread_local! {
+    /// Whether this thread is inside a worker of any job. A task that waits for rayon lends its thread to
+    /// the pool, which must not put a further worker on top of it: that one might wait for the task's turn
+    /// to write, directly or by way of another job's task in the same plight.
+    static IS_WORKING: Cell<bool> = const { Cell::new(false) };
+}
 
 pub(crate) struct Monitor<'a> {
     cancel: Cancel,
@@ -98,21 +106,16 @@ impl<'a> Monitor<'a> {
         work: impl Fn(usize) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         let results = Mutex::new(Vec::new());
-        // A task that waits for rayon lends its thread to the pool, which must not put a worker on top of it.
-        let busy = Mutex::new(Vec::new());
         let trace = lock(&self.trace).clone();
         let worker = |&mut number: &mut usize| {
-            let thread = std::thread::current().id();
-            if lock(&busy).contains(&thread) {
-                return;
-            }
-            lock(&busy).push(thread);
             let _working = self.share.as_ref().map(Share::work);
             let traced = || {
                 debug_span!(target: "spillfold", "worker", number)
                     .in_scope(|| self.time(number, false, || work(number)))
             };
+            let was_working = IS_WORKING.replace(true);
             let outcome = catch_unwind(AssertUnwindSafe(|| trace.in_scope(traced)));
+            IS_WORKING.set(was_working);
             match outcome.unwrap_or_else(|payload| {
                 Err(panic_error(payload, "in a fold, combiner or partitioner".into()))
             }) {
@@ -130,7 +133,11 @@ impl<'a> Monitor<'a> {
             {
                 for mut number in 1..count {
                     let loan = loan.clone();
-                    pool.spawn(move || _ = loan.call(&mut number));
+                    pool.spawn(move || {
+                        if !IS_WORKING.get() {
+                            _ = loan.call(&mut number);
+                        }
+                    });
                 }
             }
             worker(&mut 0);
