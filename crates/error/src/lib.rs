@@ -25,7 +25,7 @@ pub const RECORD_SHARE: usize = 32;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message shows what its fields are")]
 pub enum Error {
-    /// The job was asked for something that makes no sense, before it read any record.
+    /// The job was asked for something that makes no sense.
     #[error("{0}")]
     Usage(String),
     /// A configuration value cannot be used.

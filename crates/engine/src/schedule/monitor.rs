@@ -23,8 +23,8 @@ const REPORT_EVERY: Duration = Duration::from_millis(100);
 
 thread_local! {
     /// Whether this thread is inside a worker of any job. A task that waits for rayon lends its thread to
-    /// the pool, which must not put a further worker on top of it: that one might wait for the task's turn
-    /// to write, directly or by way of another job's task in the same plight.
+    /// the pool, which must not put another worker on top of it. That one could wait for its turn to write
+    /// behind a task that is buried in the same way.
     static IS_WORKING: Cell<bool> = const { Cell::new(false) };
 }
 
