@@ -72,17 +72,18 @@ def fastest_peer(name: str, task: Task, peers: list[str], options: argparse.Name
         command = [*again, "--act-as", peer, name, task.output.parent]
         return best_of(rounds, command, task.output, own_clock=True, patience=patience, piped=piped)
 
+    if len(peers) == 1:
+        return (peers[0], only) if (only := time(peers[0], options.rounds, 1800)) else None
     timings: dict[str, Timing] = {}
     for peer in peers:
         patience = min((timing.seconds for timing in timings.values()), default=1800) + START_SECONDS
         if timing := time(peer, 1, patience):
             timings[peer] = timing
-    if not timings:
-        return None
-    peer = min(timings, key=lambda peer: timings[peer].seconds)
-    rounds = max(options.rounds - 1, peer != peers[-1])
-    later = time(peer, rounds, 1800) if rounds else None
-    return peer, min(timings[peer], later or timings[peer], key=lambda timing: timing.seconds)
+    for peer in sorted(timings, key=lambda peer: timings[peer].seconds):
+        # Some peers run out of memory only now and then.
+        if later := time(peer, max(options.rounds - 1, 1), 1800):
+            return peer, min(timings[peer], later, key=lambda timing: timing.seconds)
+    return None
 
 
 def compare(name: str, scratch: Path, last: Result | None, options: argparse.Namespace) -> Result | str:

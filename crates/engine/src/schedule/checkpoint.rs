@@ -22,14 +22,15 @@ use std::sync::{Arc, Mutex};
 
 use spillfold_error::{Error, KEEP_WORK, Result};
 use spillfold_output::{Append, create_dirs};
-use spillfold_run::{KeyRange, RunFile};
+use spillfold_run::RunFile;
 use spillfold_storage::{Local, Storage, TemporaryFile, Uri};
 
 use super::dealer::Portion;
+use super::digest::{Digest, digest_of};
 use super::identity::{self, Fact};
-use super::journal::{self, Digest, Journal, Keeping, WorkDir};
+use super::journal::{self, Journal, Keeping, WorkDir};
 use super::plan::{Feed, Grain, Plan};
-use super::{AfterMap, Shared, Work, map, merge, reduce};
+use super::{AfterMap, Shared, Work, map, memory, merge, reduce};
 use crate::{Job, Settings, Summary, key};
 use restore::{Restored, Seals};
 use result::KeptResult;
@@ -45,15 +46,41 @@ pub(crate) struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// Claims the job's checkpoint in `parent`. One that holds work must be of this very job, which then reads as it did.
+    /// Claims the job's checkpoint, if it has one. One that holds work must be of this very job, which
+    /// then reads as it did.
     pub(super) fn open(
         job: &Job<'_>,
-        parent: &Path,
         feeds: &[Feed<'_>],
         output: &dyn Append,
         settings: &mut Settings,
-    ) -> Result<Self> {
-        let refuse = |problem: String| Err(job.config.refuse(key::CHECKPOINT_DIR, problem));
+    ) -> Result<Option<Self>> {
+        let Some(parent) = &settings.checkpoint_dir else { return Ok(None) };
+        let checkpoint = Self::claim(job, parent, feeds, output)?;
+        let program = match job.config().get(key::CHECKPOINT_PROGRAM)? {
+            Some(name) => name,
+            None => digest_of(&Local, "/proc/self/exe".as_ref())
+                .map(|Digest { len, crc }| format!("{len}-{crc:08x}"))?,
+        };
+        let mut facts = identity::of_job(job, output)?;
+        facts.extend(
+            job.lineage
+                .earlier_result()
+                .map(|state| Fact { subject: "the result of the job before".into(), state }),
+        );
+        let facts = || facts.iter().cloned().chain(identity::of_inputs(feeds));
+        let has_work = checkpoint.list("map")?.iter().any(|(_, len)| *len > 0);
+        match manifest::check(&checkpoint, &program, facts(), has_work)? {
+            Some(io_size) => settings.io_size = io_size,
+            None => {
+                checkpoint.clear()?;
+                manifest::write(&checkpoint, &program, settings.io_size, facts())?;
+            }
+        }
+        Ok(Some(checkpoint))
+    }
+
+    fn claim(job: &Job<'_>, parent: &Path, feeds: &[Feed<'_>], output: &dyn Append) -> Result<Self> {
+        let refuse = |problem: String| Err(job.config().refuse(key::CHECKPOINT_DIR, problem));
         if let Some(name) = identity::first_stream(feeds).filter(|_| !job.lineage.follows) {
             return refuse(format!("{name} cannot be read again after a failure; save it to a file first"));
         }
@@ -74,29 +101,7 @@ impl Checkpoint {
             },
             _ => Error::io(KEEP_WORK, &parent)(error),
         })?;
-        let checkpoint = Self { disk, dir, _claim: claim };
-
-        let program = match job.config.get(key::CHECKPOINT_PROGRAM)? {
-            Some(name) => name,
-            None => identity::digest_of(&Local, "/proc/self/exe".as_ref())
-                .map(|Digest { len, crc }| format!("{len}-{crc:08x}"))?,
-        };
-        let mut facts = identity::of_job(job, output)?;
-        facts.extend(
-            job.lineage
-                .earlier_result()
-                .map(|state| Fact { subject: "the result of the job before".into(), state }),
-        );
-        let facts = || facts.iter().cloned().chain(identity::of_inputs(feeds));
-        let has_work = checkpoint.journals("map")?.iter().any(|(_, len)| *len > 0);
-        match manifest::check(&checkpoint, &program, facts(), has_work)? {
-            Some(io_size) => settings.io_size = io_size,
-            None => {
-                checkpoint.clear()?;
-                manifest::write(&checkpoint, &program, settings.io_size, facts())?;
-            }
-        }
-        Ok(checkpoint)
+        Ok(Self { disk, dir, _claim: claim })
     }
 
     fn failure(&self) -> impl FnOnce(io::Error) -> Error {
@@ -122,7 +127,7 @@ impl Checkpoint {
     }
 
     /// The worker and the length of each file of one kind.
-    fn journals(&self, kind: &str) -> Result<Vec<(usize, u64)>> {
+    fn list(&self, kind: &str) -> Result<Vec<(usize, u64)>> {
         let names = self.names()?;
         let workers =
             names.iter().filter_map(|name| name.strip_prefix(kind)?.strip_prefix('-')?.parse().ok());
@@ -190,16 +195,12 @@ impl Checkpoint {
         after_map()?;
         if work.unshuffled.is_none() {
             let journals = self.go_on(job, "reduce", &reduced, keeping)?;
-            let left: Vec<KeyRange<'_>> = reduced.keys_left();
+            let left = reduced.keys_left();
             summary.merge(&reduced.summary);
             if !left.is_empty() {
-                merge::thin_marks(&mut runs, super::memory::marks_memory(job.settings));
-                summary.merge(&reduce::run(
-                    &Shared { journals: &journals, ..job.clone() },
-                    work,
-                    runs,
-                    &left,
-                )?);
+                merge::thin_marks(&mut runs, memory::marks_memory(job.settings));
+                let job = &Shared { journals: &journals, ..job.clone() };
+                summary.merge(&reduce::run(job, work, runs, &left)?);
             }
         }
         let (built, written) = result.map_or(Ok((None, 0)), KeptResult::close)?;
@@ -213,7 +214,7 @@ impl Checkpoint {
     pub fn remove(self) {
         let _ = self.disk.remove(&self.dir.join(manifest::NAME));
         // Freeing a large file takes a while, and several can be freed at once.
-        let runs = self.journals("runs").unwrap_or_default();
+        let runs = self.list("runs").unwrap_or_default();
         std::thread::scope(|scope| {
             for (worker, _) in runs.into_iter().filter(|(_, len)| *len > 16 << 20) {
                 let (disk, path) = (&self.disk, self.file("runs", worker));

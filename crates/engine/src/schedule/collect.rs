@@ -10,7 +10,6 @@ use spillfold_record::Blocks;
 use spillfold_record::block::{Span, spans};
 use spillfold_run::Run;
 
-use super::journal::EMITTED_KEYS;
 use super::memory::MapShare;
 use super::stack::Stack;
 use super::{Shared, Shuffle, merge};
@@ -113,7 +112,7 @@ impl<'a> Sorter<'a> {
     fn add_to_digest<'k>(&self, keys: impl Iterator<Item = (&'k [u8], u64)>, context: &mut Context<'_>) {
         if self.job.is_spark_task {
             let hashes = keys.map(|(key, times)| FixedState::default().hash_one(key).wrapping_mul(times));
-            context.summary.counters.add(EMITTED_KEYS, "digest", hashes.fold(0, u64::wrapping_add) as i64);
+            context.summary.keys_digest = hashes.fold(context.summary.keys_digest, u64::wrapping_add);
         }
     }
 

@@ -1,12 +1,10 @@
 //! What decides a job's result, so that another process can tell whether it has the same job.
 
-use std::path::Path;
-
-use spillfold_error::{Error, Result};
+use spillfold_error::Result;
 use spillfold_output::Append;
-use spillfold_storage::{Kind, Local, Storage, Uri};
+use spillfold_storage::{Local, Uri};
 
-use super::journal::Digest;
+use super::digest::{Digest, digest_of};
 use super::plan::{Feed, files};
 use crate::{Job, key};
 
@@ -42,25 +40,6 @@ impl Fact {
     }
 }
 
-/// The digest of a file, or of all the files below a directory.
-pub(super) fn digest_of(storage: &dyn Storage, path: &Path) -> Result<Digest> {
-    let status = storage.status(path).map_err(Error::io("read", path))?;
-    if status.kind != Kind::Directory {
-        return storage
-            .open(path)
-            .and_then(|file| Digest::read(&*file, 0..status.len))
-            .map_err(Error::io("read", path));
-    }
-    let mut names = Vec::new();
-    storage.list(path, &mut |name| names.push(name.to_owned())).map_err(Error::io("list", path))?;
-    names.sort();
-    let each = names
-        .iter()
-        .map(|name| digest_of(storage, &path.join(name)).map(|digest| (name, digest.len, digest.crc)));
-    let texts = each.map(|file| file.map(|(name, len, crc)| format!("{} {len} {crc}\n", name.display())));
-    Ok(Digest::of(texts.collect::<Result<String>>()?.as_bytes()))
-}
-
 /// Everything but the inputs and the program.
 pub(super) fn of_job(job: &Job<'_>, output: &dyn Append) -> Result<Vec<Fact>> {
     let arguments = || std::env::args_os().skip(1).map(|word| format!("{}\0", word.display())).collect();
@@ -70,8 +49,9 @@ pub(super) fn of_job(job: &Job<'_>, output: &dyn Append) -> Result<Vec<Fact>> {
         Fact::new("the kind of output", Digest::of(&[output.is_directory().into()])),
         Fact::new("what is done with bad records", Digest::of(&[job.on_rejected.is_some().into()])),
     ];
-    for key in job.config.keys().filter(|key| !NOT_OF_THE_RESULT.iter().any(|start| key.starts_with(start))) {
-        let value = job.config.text_or_raw(key);
+    for key in job.config().keys().filter(|key| !NOT_OF_THE_RESULT.iter().any(|start| key.starts_with(start)))
+    {
+        let value = job.config().text_or_raw(key);
         facts.push(Fact::new(format!("the setting {key}"), Digest::of(value.as_bytes())));
     }
     // An interpreter need not be the same build on every machine.
