@@ -70,8 +70,7 @@ impl Emitter<'_, Vec<u8>, Vec<u8>> {
     /// [`Profile`](crate::Profile) still knows how heavy its key is.
     pub fn emit_folded(&mut self, key: &[u8], value: &[u8], records: u64) {
         self.emit(key, value);
-        let this = &mut self.untyped;
-        this.collector.note_folded(key, records.saturating_sub(1), &mut this.context);
+        self.untyped.collector.note_folded(key, records.saturating_sub(1));
     }
 
     /// Sends the `count` records of a block, of which only the last may end past [`BATCH_SIZE`].

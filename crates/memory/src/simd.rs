@@ -177,6 +177,7 @@ fn equal_portable(bytes: &[u8], needle: u8) -> u64 {
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f,avx512bw,bmi2")]
+#[inline]
 fn equal_avx512(bytes: &[u8], needle: u8) -> u64 {
     let present = first_bits(bytes.len());
     // SAFETY: the mask limits the load to `bytes`.
@@ -218,18 +219,36 @@ fn contains_any_avx512<const N: usize>(bytes: &[u8], needles: [u8; N]) -> bool {
 
 /// Appends `base + i` for every `i` at which `bytes` holds one of `needles`.
 pub fn find_all<const N: usize>(bytes: &[u8], needles: [u8; N], base: u32, found: &mut Vec<u32>) {
-    found.reserve(bytes.len() + 64);
-    #[cfg(target_arch = "x86_64")]
-    if has_avx512() {
-        // SAFETY: the features are there, and `found` has the spare room.
-        return unsafe { find_all_avx512(bytes, needles, base, found) };
-    }
-    find_all_portable(bytes, needles, base, found);
+    find_chosen(bytes, needles, base, found, |masks| masks.iter().fold(0, |any, mask| any | mask));
 }
 
-fn find_all_portable<const N: usize>(bytes: &[u8], needles: [u8; N], base: u32, found: &mut Vec<u32>) {
+/// Takes `bytes` 64 at a time. `choose` gets a mask of the places of each needle, and returns the
+/// places to append, as in [`find_all`].
+#[inline(always)]
+pub fn find_chosen<const N: usize>(
+    bytes: &[u8],
+    needles: [u8; N],
+    base: u32,
+    found: &mut Vec<u32>,
+    choose: impl FnMut([u64; N]) -> u64,
+) {
+    #[cfg(target_arch = "x86_64")]
+    if has_avx512() {
+        // SAFETY: the features are there.
+        return unsafe { find_chosen_avx512(bytes, needles, base, found, choose) };
+    }
+    find_chosen_portable(bytes, needles, base, found, choose);
+}
+
+fn find_chosen_portable<const N: usize>(
+    bytes: &[u8],
+    needles: [u8; N],
+    base: u32,
+    found: &mut Vec<u32>,
+    mut choose: impl FnMut([u64; N]) -> u64,
+) {
     for (window, base) in bytes.chunks(64).zip((base..).step_by(64)) {
-        let mut mask = matches_portable(window, |byte| is_among(byte, needles));
+        let mut mask = choose(needles.map(|needle| equal_portable(window, needle)));
         found.extend((0..mask.count_ones()).map(|_| {
             let at = base + mask.trailing_zeros();
             mask &= mask - 1;
@@ -238,29 +257,31 @@ fn find_all_portable<const N: usize>(bytes: &[u8], needles: [u8; N], base: u32, 
     }
 }
 
-/// # Safety
-/// `found` must have spare room for `bytes.len() + 64` items.
 #[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx512f,avx512bw,avx512vbmi2,bmi2,popcnt")]
-unsafe fn find_all_avx512<const N: usize>(bytes: &[u8], needles: [u8; N], base: u32, found: &mut Vec<u32>) {
-    let needles = needles.map(|needle| _mm512_set1_epi8(needle as i8));
+#[target_feature(enable = "avx512f,avx512bw,avx512vbmi2,bmi1,bmi2,popcnt")]
+fn find_chosen_avx512<const N: usize>(
+    bytes: &[u8],
+    needles: [u8; N],
+    base: u32,
+    found: &mut Vec<u32>,
+    mut choose: impl FnMut([u64; N]) -> u64,
+) {
+    found.reserve(bytes.len() + 64);
     let indexes: [u8; 64] = std::array::from_fn(|i| i as u8);
     // SAFETY: the array has 64 bytes.
     let indexes = unsafe { _mm512_loadu_si512(indexes.as_ptr().cast()) };
     let (mut base, mut len) = (_mm512_set1_epi32(base as i32), found.len());
     for window in bytes.chunks(64) {
-        let present = first_bits(window.len());
-        // SAFETY: the mask limits the load to `window`.
-        let window = unsafe { _mm512_maskz_loadu_epi8(present, window.as_ptr().cast()) };
-        let mut mask = 0;
-        for needle in needles {
-            mask |= _mm512_mask_cmpeq_epi8_mask(present, window, needle);
+        let mut masks = [0; N];
+        for (mask, needle) in masks.iter_mut().zip(needles) {
+            *mask = equal_avx512(window, needle);
         }
+        let mask = choose(masks);
         let (mut packed, count) = (_mm512_maskz_compress_epi8(mask, indexes), mask.count_ones() as usize);
         let mut stored = 0;
         loop {
             let positions = _mm512_add_epi32(_mm512_cvtepu8_epi32(_mm512_castsi512_si128(packed)), base);
-            // SAFETY: `len` grows by at most one for each byte, and `stored + 16 <= 64`.
+            // SAFETY: there is room for 64 items for each window, and `stored + 16 <= 64`.
             unsafe { _mm512_storeu_si512(found.as_mut_ptr().add(len + stored).cast(), positions) };
             stored += 16;
             if stored >= count {
@@ -335,7 +356,7 @@ mod tests {
                 (7..).zip(&bytes).filter(|(_, b)| needles.contains(b)).map(|x| x.0).collect();
             let (mut chosen, mut portable) = (Vec::new(), Vec::new());
             find_all(&bytes, needles, 7, &mut chosen);
-            find_all_portable(&bytes, needles, 7, &mut portable);
+            find_chosen_portable(&bytes, needles, 7, &mut portable, |[a, b, c]| a | b | c);
             assert_eq!((&chosen, &portable), (&expected, &expected));
             let any = !expected.is_empty();
             assert_eq!((contains_any(&bytes, needles), contains_any_portable(&bytes, needles)), (any, any));

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use memchr::{memchr, memchr2, memchr3, memrchr, memrchr2};
+use memchr::{memchr, memchr3, memrchr, memrchr2};
 use spillfold_memory::simd;
 use spillfold_split::lines::SCAN_SIZE;
 
@@ -79,47 +79,106 @@ impl Marks<'_> {
     }
 }
 
+/// Follows quotes through records 64 bytes at a time, with a bit for each byte.
+struct Survey {
+    /// All ones if quotes count.
+    quotes: u64,
+    /// All ones inside a quoted cell; and 1 if the last byte ended a cell, or closed a quote.
+    inside: u64,
+    after_end: u64,
+    after_closer: u64,
+    has_quotes: bool,
+    /// Not 0 once a quote has stood anywhere but at the edge of a cell.
+    strays: u64,
+    /// The LFs and CRs outside quotes.
+    rows: usize,
+    returns: usize,
+}
+
+impl Survey {
+    fn new(quotes: bool) -> Self {
+        let quotes = u64::from(quotes).wrapping_neg();
+        Self {
+            quotes,
+            inside: 0,
+            after_end: 1,
+            after_closer: 0,
+            has_quotes: false,
+            strays: 0,
+            rows: 0,
+            returns: 0,
+        }
+    }
+
+    #[inline(always)]
+    fn ends_of_cells(&mut self, [delimiters, feeds, returns, quotes]: [u64; 4]) -> u64 {
+        let (quotes, mut inside) = (quotes & self.quotes, self.inside);
+        let mut ends = delimiters | feeds | returns;
+        // Once there are quotes this is always taken, so it is never mispredicted.
+        if self.has_quotes || quotes != 0 {
+            // Each bit becomes the parity of the quotes up to it.
+            inside ^= [1, 2, 4, 8, 16, 32].iter().fold(quotes, |bits, shift| bits ^ bits << shift);
+            ends &= !inside;
+            let (openers, closers) = (quotes & inside, quotes & !inside);
+            self.strays |=
+                openers & !(ends << 1 | self.after_end) | (closers << 1 | self.after_closer) & !ends;
+            (self.inside, self.after_closer, self.has_quotes) =
+                ((inside as i64 >> 63) as u64, closers >> 63, true);
+        }
+        self.after_end = ends >> 63;
+        self.rows += (feeds & !inside).count_ones() as usize;
+        self.returns += (returns & !inside).count_ones() as usize;
+        ends
+    }
+}
+
 impl Dialect {
     pub fn new(delimiter: u8, quotes: bool) -> Self {
         Self { delimiter, quotes, spaced: false }
     }
 
-    /// Hands on the records at the start of `bytes` for as long as they have `width` cells, no quotes
-    /// and the same line end, and returns their size. For those, the places of delimiters and line
-    /// ends are already the starts of cells: `each` gets them, and how many a record takes.
-    pub fn scan_plain<E>(
+    /// Hands on the records at the start of `bytes` for as long as they have `width` cells, the same line
+    /// end, and quotes only around whole cells, and returns their size. For those, the places of delimiters and
+    /// line ends are already the starts of cells: `each` gets them, how many a record takes, and if there are quotes.
+    pub fn scan_regular<E>(
         self,
         bytes: &[u8],
         width: usize,
-        mut each: impl FnMut(&[u32], usize) -> Result<(), E>,
+        mut each: impl FnMut(&[u32], usize, bool) -> Result<(), E>,
     ) -> Result<usize, E> {
         let (mut starts, mut done) = (Vec::new(), 0);
         while let Some(end) = memrchr(b'\n', &bytes[done..bytes.len().min(done + SCAN_SIZE)])
             .filter(|_| width > 0 && !self.spaced)
         {
-            let window = &bytes[done..=done + end];
-            let is_unusual = memchr2(b'"', b'\r', window).is_some();
-            if is_unusual && self.quotes && memchr(b'"', window).is_some() {
-                break;
-            }
+            let (window, mut seen) = (&bytes[done..=done + end], Survey::new(self.quotes));
             starts.clear();
             starts.push(done as u32);
-            simd::find_all(window, [self.delimiter, b'\n', b'\r'], done as u32 + 1, &mut starts);
-            let (rows, returns) = (
-                bytecount::count(window, b'\n'),
-                if is_unusual { bytecount::count(window, b'\r') } else { 0 },
+            let needles = [self.delimiter, b'\n', b'\r', b'"'];
+            simd::find_chosen(
+                window,
+                needles,
+                done as u32 + 1,
+                &mut starts,
+                #[inline(always)]
+                |masks| seen.ends_of_cells(masks),
             );
+            let Survey { rows, returns, .. } = seen;
             let stride = width + usize::from(returns > 0);
             let is_whole = |row: &[u32]| {
                 let (len, end) = ((row[width] - row[0]) as usize, row[stride] as usize);
                 (bytes[end - 1] == b'\n') & (len > width) & (returns == 0 || bytes[end - 2] == b'\r')
             };
-            let counts_agree = starts.len() == rows * stride + 1 && (returns == 0 || returns == rows);
-            if !counts_agree || !(0..rows).all(|row| is_whole(&starts[row * stride..][..=stride])) {
+            // The window may end inside a quoted cell.
+            let Some(starts) = starts.get(..=rows * stride).filter(|_| rows > 0 && seen.strays == 0) else {
+                break;
+            };
+            if returns != 0 && returns != rows
+                || !(0..rows).all(|row| is_whole(&starts[row * stride..][..=stride]))
+            {
                 break;
             }
-            each(&starts, stride)?;
-            done += window.len();
+            each(starts, stride, seen.has_quotes)?;
+            done = starts[rows * stride] as usize;
         }
         Ok(done)
     }
@@ -318,6 +377,34 @@ impl Quoting {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn regular_records_are_read_as_the_scan_reads_them() {
+        let (mut rng, dialect, mut regular) = (fastrand::Rng::with_seed(10), Dialect::new(b',', true), 0);
+        let cells =
+            ["a", "bcd", "\"e\"", "\"\"", "\"f,\n\r\"", "", "g\"", "\"h\"i", "\"j\"\"\"", "k\r", "l,"];
+        for round in 0..300 {
+            let mut cell =
+                || cells[if rng.u16(..3000) == 0 { rng.usize(6..cells.len()) } else { rng.usize(..6) }];
+            let line_end = ["\n", "\r\n"][round % 2];
+            let text: String =
+                (0..10 * round).map(|_| format!("{},z,{}{line_end}", cell(), cell())).collect();
+            let (mut quick, mut slow) = (Vec::new(), Vec::new());
+            let done = dialect.scan_regular(text.as_bytes(), 3, |starts, stride, _| {
+                quick.extend(starts.windows(4).step_by(stride).map(|row| (row.to_vec(), true)));
+                Ok::<_, ()>(())
+            });
+            let note = |record: Scanned| {
+                slow.push((record.starts.to_vec(), record.quoting <= Quoting::Simple));
+                Ok::<_, ()>(())
+            };
+            dialect.scan(text.as_bytes(), 0, note).unwrap();
+            assert!(slow.starts_with(&quick), "round {round}");
+            assert_eq!(done, Ok(slow.get(quick.len()).map_or(text.len(), |next| next.0[0] as usize)));
+            regular += quick.len();
+        }
+        assert!(regular > 100_000, "{regular}");
+    }
 
     #[test]
     fn a_cut_is_always_the_last_end_that_the_scan_finds() {

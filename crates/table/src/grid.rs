@@ -187,9 +187,9 @@ impl<'a> Gatherer<'a> {
         Ok(())
     }
 
-    /// Hands on rows without quotes, each of which ends where the next starts.
-    pub fn send_plain(&mut self, starts: &[u32], width: usize, stride: usize) -> Result<()> {
-        let first = borrowed(self.source, &starts[..=width], Shape::Plain);
+    /// Hands on rows whose cells lie in the chunk, each of which ends where the next starts.
+    pub fn send_regular(&mut self, starts: &[u32], width: usize, stride: usize, shape: Shape) -> Result<()> {
+        let first = borrowed(self.source, &starts[..=width], shape);
         self.flush()?;
         self.receiver.grid(Grid { starts, stride, count: (starts.len() - 1) / stride, ..Grid::of_one(first) })
     }

@@ -181,11 +181,12 @@ impl Table {
         let (bytes, layout, mut copy) = (source.chunk.bytes, source.layout, Copies::new());
         let width = if layout.has_header || !self.exact { layout.names.len() } else { source.names.len() };
         let usual_width = if layout.order.is_none() && !dialect.spaced { width } else { 0 };
-        let plain_len = dialect
-            .scan_plain(bytes, usual_width, |starts, stride| grids.send_plain(starts, width, stride))?;
+        let regular_len = dialect.scan_regular(bytes, usual_width, |starts, stride, has_quotes| {
+            grids.send_regular(starts, width, stride, if has_quotes { Shape::Quoted } else { Shape::Plain })
+        })?;
         dialect.scan(
             bytes,
-            plain_len,
+            regular_len,
             #[inline(always)]
             |record| {
                 if record.place.len() >= record.width()

@@ -7,7 +7,7 @@ use spillfold_buffer::{Batch, Buffer};
 use spillfold_error::{Error, Result};
 use spillfold_memory::{Budget, Bytes};
 use spillfold_record::Blocks;
-use spillfold_record::block::{Span, spans};
+use spillfold_record::block::spans;
 use spillfold_run::Run;
 
 use super::memory::MapShare;
@@ -44,10 +44,10 @@ impl Collector<'_> {
     }
 
     /// Counts `records` more under `key`, which has no partition before it, as if they had been emitted.
-    pub fn note_folded(&self, key: &[u8], records: u64, context: &mut Context<'_>) {
-        let Self::Sorting(sorter) = self else { return };
-        sorter.add_to_digest([(key, records)].into_iter(), context);
-        if let Some(heavy) = sorter.job.heavy_keys {
+    pub fn note_folded(&self, key: &[u8], records: u64) {
+        if let Self::Sorting(sorter) = self
+            && let Some(heavy) = sorter.job.heavy_keys
+        {
             let prefixed = [&[0; 4][..sorter.shuffle.keys.prefix_len], key].concat();
             lock(heavy).add_many(sorter.group_of(&prefixed), records);
         }
@@ -101,18 +101,13 @@ impl<'a> Sorter<'a> {
     }
 
     fn note_keys(&self, batch: &Batch, context: &mut Context<'_>) {
-        let key = |span: Span| (&span.key(&batch.block)[self.shuffle.keys.prefix_len..], 1);
-        self.add_to_digest(spans(&batch.block).map(key), context);
+        if self.job.is_spark_task {
+            let hashes =
+                spans(&batch.block).map(|span| FixedState::default().hash_one(span.key(&batch.block)));
+            context.summary.keys_digest = hashes.fold(context.summary.keys_digest, u64::wrapping_add);
+        }
         if let Some(heavy) = self.job.heavy_keys {
             lock(heavy).add(&batch.block, batch.records, |key| self.group_of(key));
-        }
-    }
-
-    /// On Spark, two attempts at a task must emit the same keys as often.
-    fn add_to_digest<'k>(&self, keys: impl Iterator<Item = (&'k [u8], u64)>, context: &mut Context<'_>) {
-        if self.job.is_spark_task {
-            let hashes = keys.map(|(key, times)| FixedState::default().hash_one(key).wrapping_mul(times));
-            context.summary.keys_digest = hashes.fold(context.summary.keys_digest, u64::wrapping_add);
         }
     }
 
