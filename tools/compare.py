@@ -23,6 +23,7 @@ from timing import RELEASE, Timing, best_of
 
 # A peer's process has this long to start, on top of the time that it must beat.
 START_SECONDS = 1.5
+PATIENCE = 1800
 
 
 def our_command(task: Task) -> list[str | Path]:
@@ -43,6 +44,8 @@ def our_command(task: Task) -> list[str | Path]:
 def digest(task: Task, has_header: bool) -> object:
     """The count and checksum of a result's rows. Peers round sums and respell numbers, so those count as floats."""
     files = [str(path) for path in [task.output, *task.output.rglob("[!_]*")] if path.is_file() and path.stat().st_size]
+    if not files:
+        return None
     reader = {
         "tsv": f"read_csv({files}, delim='\t', quote='\"', header={has_header}, all_varchar=true",
         "jsonl": f"read_json({files}, format='newline_delimited'",
@@ -63,8 +66,10 @@ def task_of(name: str, scratch: Path, options: argparse.Namespace) -> Task:
     return Task(case, tables, scratch / f"result.{kind}")
 
 
-def fastest_peer(name: str, task: Task, peers: list[str], options: argparse.Namespace) -> tuple[str, Timing] | None:
-    """Gives each peer one round, which ends once it has lost. The winner gets the rest, and leaves its output."""
+def fastest_peer(
+    name: str, task: Task, peers: list[str], answer: object, options: argparse.Namespace
+) -> tuple[str, Timing] | None:
+    """Gives each peer one round, which ends once it has lost. The fastest that has our `answer` gets the rest."""
 
     def time(peer: str, rounds: int, patience: float) -> Timing | None:
         again = [sys.executable, __file__, "--data", options.data, "--seed", str(options.seed)]
@@ -72,18 +77,21 @@ def fastest_peer(name: str, task: Task, peers: list[str], options: argparse.Name
         command = [*again, "--act-as", peer, name, task.output.parent]
         return best_of(rounds, command, task.output, own_clock=True, patience=patience, piped=piped)
 
-    if len(peers) == 1:
-        return (peers[0], only) if (only := time(peers[0], options.rounds, 1800)) else None
     timings: dict[str, Timing] = {}
     for peer in peers:
-        patience = min((timing.seconds for timing in timings.values()), default=1800) + START_SECONDS
+        patience = min((timing.seconds for timing in timings.values()), default=PATIENCE) + START_SECONDS
         if timing := time(peer, 1, patience):
             timings[peer] = timing
-    for peer in sorted(timings, key=lambda peer: timings[peer].seconds):
-        # Some peers run out of memory only now and then.
-        if later := time(peer, max(options.rounds - 1, 1), 1800):
-            return peer, min(timings[peer], later, key=lambda timing: timing.seconds)
-    return None
+    if not timings:
+        return None
+    peer = min(timings, key=lambda peer: timings[peer].seconds)
+    # Its output must be the last one written. Some peers run out of memory only now and then.
+    rounds = max(options.rounds - 1, len(peers) > 1)
+    later = time(peer, rounds, PATIENCE) if rounds else timings[peer]
+    if later and digest(task, has_header=False) == answer:
+        return peer, min(timings[peer], later, key=lambda timing: timing.seconds)
+    print(f"{name:34}{peer} {'has another answer' if later else 'failed'}", flush=True)
+    return fastest_peer(name, task, [other for other in peers if other != peer], answer, options)
 
 
 def compare(name: str, scratch: Path, last: Result | None, options: argparse.Namespace) -> Result | str:
@@ -95,11 +103,10 @@ def compare(name: str, scratch: Path, last: Result | None, options: argparse.Nam
         return "spillfold failed or passed its memory"
     answer = digest(task, has_header=first.has_header)
     peers = [last.peer] if last and options.only_winners else [peer for peer in PEERS if task.query(peer)]
-    peer, theirs = fastest_peer(name, task, peers, options) or (None, None)
-    if peer is None or theirs is None:
-        return "every peer failed"
-    if digest(task, has_header=False) != answer:
-        return f"{peer} has another answer, in {theirs.seconds:.2f} s against our {ours.seconds:.2f} s"
+    fastest = fastest_peer(name, task, peers, answer, options)
+    if fastest is None:
+        return "no peer has our answer"
+    peer, theirs = fastest
     return Result(ours.seconds, ours.peak_mebibytes, peer, theirs.seconds, theirs.peak_mebibytes)
 
 

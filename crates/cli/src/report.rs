@@ -7,7 +7,7 @@ use std::fmt::{self, Write};
 use std::path::Path;
 
 use indicatif::HumanCount;
-use spillfold::{Error, Job, Profile, Result, Settings, Size, Summary, Timeline};
+use spillfold::{Error, Job, Phase, Profile, Result, Settings, Size, Summary, Timeline};
 
 const STYLE: &str = include_str!("report/style.css");
 
@@ -50,6 +50,8 @@ impl Report {
 
         writeln!(page, "<div class=tables>\n<section>\n<h2>Heaviest keys</h2>")?;
         write_keys(timeline, page)?;
+        writeln!(page, "<h2>Work</h2>")?;
+        write_work(timeline, page)?;
         writeln!(page, "</section>\n<section>\n<h2>Counters</h2>")?;
         write_counters(summary, page)?;
         writeln!(page, "</section>\n</div>")
@@ -82,6 +84,31 @@ fn write_keys(timeline: &Timeline, page: &mut String) -> fmt::Result {
         writeln!(page, "<tr><td class=key>{key}<td>{}<td>{share:.1}%", HumanCount(*count))?;
     }
     writeln!(page, "</table>\n<p class=note>From a sample of what mappers sent to the sort.")
+}
+
+/// The time that all workers together spent in a phase.
+fn seconds_in(timeline: &Timeline, phase: Phase) -> f64 {
+    let own = timeline.stretches.iter().filter(|stretch| stretch.phase == phase && !stretch.is_sorting);
+    own.map(|stretch| (stretch.time.end - stretch.time.start).as_secs_f64()).sum()
+}
+
+fn write_work(timeline: &Timeline, page: &mut String) -> fmt::Result {
+    writeln!(page, "<table id=work>\n<tr><th>Phase<th>All workers<th>One at a time")?;
+    let commit = seconds_in(timeline, Phase::Commit);
+    for (name, all, serial) in [
+        ("Map", seconds_in(timeline, Phase::Map), timeline.reading_in_turn.as_secs_f64()),
+        ("Merge", seconds_in(timeline, Phase::Merge), 0.0),
+        ("Reduce", seconds_in(timeline, Phase::Reduce), timeline.writing.as_secs_f64()),
+        ("Commit", commit, commit),
+    ] {
+        if all > 0.0 {
+            writeln!(page, "<tr><td>{name}<td>{all:.3} s<td>{serial:.3} s")?;
+        }
+    }
+    writeln!(
+        page,
+        "</table>\n<p class=note>Workers take turns to read a stream and to write a file. More threads do not shorten that."
+    )
 }
 
 fn write_counters(summary: &Summary, page: &mut String) -> fmt::Result {

@@ -275,12 +275,12 @@ impl<'a> Context<'a> {
             }
         }
         let name = std::mem::take(&mut self.main_name);
-        self.send(&name, &job.main_kind, &mut records);
+        self.send(&name, &job.main_kind, &mut records, true);
         records.clear_and_limit(3 * self.flush_size);
         (self.main, self.main_name) = (records, name);
     }
 
-    fn send(&mut self, name: &str, kind: &FileKind, records: &mut Bytes) {
+    fn send(&mut self, name: &str, kind: &FileKind, records: &mut Bytes, in_turn: bool) {
         if self.has_failed() {
             return;
         }
@@ -290,7 +290,7 @@ impl<'a> Context<'a> {
             sealed.map_err(|cause| Error::from_task(cause, || format!("writing {name}"))).and_then(|()| {
                 self.job.monitor.check(u64::MAX)?;
                 self.journal.map_or(Ok(()), |journal| lock(journal).note_output(spec, records))?;
-                match &mut self.piece {
+                match self.piece.as_mut().filter(|_| in_turn) {
                     Some(piece) => piece.append(spec, records),
                     None => self.job.output.append(spec, records),
                 }

@@ -64,6 +64,7 @@ pub struct Job<'a> {
     /// Memory that the caller holds for the job, and for each of its threads.
     pub(crate) held_memory: usize,
     pub(crate) task_memory: usize,
+    pub(crate) files_per_group: bool,
     pub(crate) part_names: PartNames,
     /// The main output's kind of file, unless it is plain text.
     pub(crate) main_kind: Option<Arc<FileKind>>,
@@ -104,6 +105,7 @@ impl<'a> Job<'a> {
             owns_process: false,
             held_memory: 0,
             task_memory: 0,
+            files_per_group: false,
             part_names: PartNames::default(),
             main_kind: None,
             header: Vec::new(),

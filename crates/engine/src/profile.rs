@@ -2,10 +2,13 @@
 
 mod heavy_keys;
 
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use spillfold_error::Result;
 use spillfold_memory::system;
+use spillfold_output::{Append, FileSpec, Staging};
 
 pub(crate) use heavy_keys::HeavyKeys;
 
@@ -45,6 +48,10 @@ pub struct Timeline {
     pub heaviest_keys: Vec<(Vec<u8>, u64)>,
     /// The records that those are among. Of several jobs, they are of the one that emitted most.
     pub emitted: u64,
+    /// The time spent reading inputs that workers must take turns at: pipes, compressed files, CSV and JSON Lines.
+    pub reading_in_turn: Duration,
+    /// The time spent writing the result. Each of its files takes one worker at a time.
+    pub writing: Duration,
 }
 
 /// A time during which one worker did one thing.
@@ -113,6 +120,18 @@ impl Profile {
         result
     }
 
+    /// Runs `work`, and adds its time to a `total` of the timeline.
+    pub(crate) fn add_time<T>(
+        profile: Option<&Self>,
+        total: fn(&mut Timeline) -> &mut Duration,
+        work: impl FnOnce() -> T,
+    ) -> T {
+        let Some(profile) = profile else { return work() };
+        let (start, result) = (Instant::now(), work());
+        *total(&mut lock(&profile.state).timeline) += start.elapsed();
+        result
+    }
+
     /// Takes a sample, if one is due and no other worker is at it.
     pub(crate) fn sample(&self, spilled: u64) {
         let (Ok(mut state), time) = (self.state.try_lock(), self.started.elapsed()) else { return };
@@ -132,6 +151,30 @@ impl Profile {
         if keys.records() >= timeline.emitted {
             (timeline.emitted, timeline.heaviest_keys) = (keys.records(), keys.heaviest(show));
         }
+    }
+}
+
+/// An output whose writes count in a profile.
+pub(crate) struct Timed<'a> {
+    pub output: &'a dyn Append,
+    pub profile: Option<Profile>,
+}
+
+impl Append for Timed<'_> {
+    fn is_directory(&self) -> bool {
+        self.output.is_directory()
+    }
+
+    fn staging(&self) -> Option<&Arc<Staging>> {
+        self.output.staging()
+    }
+
+    fn has(&self, name: &Path) -> Result<bool> {
+        self.output.has(name)
+    }
+
+    fn append(&self, spec: FileSpec<'_>, bytes: &[u8]) -> Result<()> {
+        Profile::add_time(self.profile.as_ref(), |all| &mut all.writing, || self.output.append(spec, bytes))
     }
 }
 

@@ -76,6 +76,8 @@ pub(crate) struct Shared<'a> {
     pub taps: &'a Taps,
     pub main_kind: Arc<FileKind>,
     pub main_is_text: bool,
+    /// Whether named files may be written out of turn.
+    pub files_per_group: bool,
     pub part_names: PartNames,
 }
 

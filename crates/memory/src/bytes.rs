@@ -54,6 +54,15 @@ impl Bytes {
         Self { start: NonNull::new(start).expect("allocations are not null"), len: 0, room, store }
     }
 
+    /// As [`with_capacity`](Self::with_capacity), for a buffer that is about to be filled.
+    pub fn to_fill(room: usize) -> Self {
+        let bytes = Self::with_capacity(room);
+        if let Store::Mapped(region) = &bytes.store {
+            region.populate();
+        }
+        bytes
+    }
+
     /// The most that is resident of a buffer that has grown to `len` bytes. It may have half as much
     /// room again, but room that is mapped costs nothing until a page of it is touched.
     pub fn footprint(len: usize) -> usize {

@@ -26,6 +26,12 @@ impl Region {
         Self(map)
     }
 
+    /// Makes all pages resident in one step, which is quicker than touching each.
+    pub(crate) fn populate(&self) {
+        // Only advice, which older kernels do not know.
+        let _ = self.0.advise(Advice::PopulateWrite);
+    }
+
     /// The steps in which a region of `len` bytes may become resident. Huge pages are too coarse for a small one.
     pub(crate) fn page_size(len: usize) -> usize {
         if len >= 4 * HUGE_PAGE { HUGE_PAGE } else { LARGEST_PLAIN_PAGE }

@@ -60,33 +60,38 @@ impl<'a> Grid<'a> {
         }
     }
 
-    /// As [`column`](Self::column), but a cell of a Parquet file has its tag, so that a null is not empty text.
-    #[inline(always)]
-    pub(crate) fn spellings(
-        &self,
-        column: usize,
-    ) -> (&'a [u8], impl Iterator<Item = Range<usize>> + use<'a>) {
-        let ((data, places), tag) = (self.column(column), usize::from(self.first.shape == Shape::Tagged));
-        (data, places.map(move |place| place.start - tag..place.end))
-    }
-
     /// The type of a column, if its cells are plain values.
     pub(crate) fn type_of(&self, column: usize) -> Option<Type> {
         self.first.type_of(column)
     }
 
-    /// The bytes that hold the cells, and where in them each row has the text of `column`.
+    /// The bytes that hold the cells.
+    pub(crate) fn data(&self) -> &'a [u8] {
+        self.first.data
+    }
+
+    /// Calls `each` with where in [`data`](Self::data) each row has the text of `column`, and with the next of `items`.
     #[inline(always)]
-    pub(crate) fn column(
+    pub(crate) fn zip_column<T>(
         &self,
         column: usize,
-    ) -> (&'a [u8], impl ExactSizeIterator<Item = Range<usize>> + use<'a>) {
-        let (Self { first, starts, stride, count, .. }, is_there) = (*self, column < self.first.width());
-        let place = move |index: usize| match is_there {
-            true => Row { starts: &starts[index * stride + column..][..2], ..first }.place(0),
-            false => 0..0,
+        items: impl IntoIterator<Item = T>,
+        mut each: impl FnMut(Range<usize>, T),
+    ) {
+        let (first, items) = (self.first, items.into_iter().take(self.count));
+        if column >= first.width() {
+            return items.for_each(|item| each(0..0, item));
+        }
+        // The shape is tested outside the loops, which the compiler does not see to do.
+        let (mut at, starts, stride) = (column, self.starts, self.stride);
+        let mut next = |shape| {
+            at += stride;
+            Row { starts: &starts[at - stride..][..2], shape, ..first }.place(0)
         };
-        (first.data, (0..count).map(place))
+        match first.shape {
+            Shape::Quoted => items.for_each(|item| each(next(Shape::Quoted), item)),
+            _ => items.for_each(|item| each(next(Shape::Plain), item)),
+        }
     }
 }
 

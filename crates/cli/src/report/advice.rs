@@ -47,5 +47,10 @@ pub fn of(summary: &Summary, timeline: &Timeline, settings: &Settings) -> Vec<St
             settings.threads
         ));
     }
+    if timeline.reading_in_turn.as_secs_f64() >= NOTICEABLE_SECONDS.max(0.7 * summary.elapsed.as_secs_f64())
+        && used > 1
+    {
+        advice.push("Most of the time went to reading or decompressing, which takes one thread for each input. Several files are read side by side.".into());
+    }
     advice
 }

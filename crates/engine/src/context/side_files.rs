@@ -21,6 +21,8 @@ pub(super) struct SideFiles {
     by_path: HashMap<Box<[u8]>, usize, RandomState>,
     files: Vec<SideFile>,
     size: usize,
+    /// The buffer of a file that had a flush to itself, as the next is likely to.
+    spare: Bytes,
 }
 
 struct SideFile {
@@ -126,13 +128,17 @@ impl Context<'_> {
         let name = if numbered { self.file_name(path, PartNames::WithPhase, kind)? } else { path.into() };
         self.side.by_path.insert(path.as_bytes().into(), self.side.files.len());
         self.side.size += FILE_OVERHEAD + 2 * name.len();
-        self.side.files.push(SideFile { name, numbered, kind: kind.clone(), records: Bytes::new() });
+        let records = std::mem::take(&mut self.side.spare);
+        self.side.files.push(SideFile { name, numbered, kind: kind.clone(), records });
         Ok(self.side.files.len() - 1)
     }
 
     pub(super) fn flush_side(&mut self) {
+        let is_only = self.side.files.len() == 1;
         for mut file in std::mem::take(&mut self.side.files) {
-            self.send(&file.name, &file.kind, &mut file.records);
+            self.send(&file.name, &file.kind, &mut file.records, file.numbered || !self.job.files_per_group);
+            file.records.clear_and_limit(if is_only { 3 * self.flush_size } else { 0 });
+            self.side.spare = file.records;
         }
         self.side.by_path.clear();
         self.side.size = 0;

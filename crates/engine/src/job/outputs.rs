@@ -67,6 +67,13 @@ impl<'a> Job<'a> {
         self
     }
 
+    /// Promises that no two groups write to the same [named file](crate::Context::write_file), so that
+    /// reducers need not take turns to write.
+    pub fn files_per_group(mut self) -> Self {
+        self.files_per_group = true;
+        self
+    }
+
     /// Sets how part files are named.
     pub fn part_names(mut self, style: PartNames) -> Self {
         self.part_names = style;

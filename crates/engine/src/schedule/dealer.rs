@@ -15,7 +15,7 @@ use spillfold_split::ChunkStart;
 use super::pieces::Pieces;
 use super::plan::Split;
 use super::read::OpenFile;
-use crate::lock;
+use crate::{Profile, lock};
 
 /// Which chunks of its splits a map phase takes.
 #[derive(Clone, Copy)]
@@ -72,6 +72,7 @@ impl<'a> Dealt<'a> {
         open: impl FnOnce() -> Result<Option<OpenFile<'a>>>,
         buffer: &mut Bytes,
         before_growing: &mut dyn FnMut(),
+        profile: Option<&Profile>,
     ) -> Result<Turn> {
         let (mut position, pieces) = (self.lock_position(), &self.split.pieces);
         if !std::mem::replace(&mut position.opened, true) {
@@ -99,7 +100,9 @@ impl<'a> Dealt<'a> {
             {
                 return Ok(Turn::Nothing);
             }
-            let Some(start) = chunker.next_chunk(buffer, before_growing)? else {
+            let (profile, read) =
+                (profile.filter(|_| self.split.is_shared()), || chunker.next_chunk(buffer, before_growing));
+            let Some(start) = Profile::add_time(profile, |all| &mut all.reading_in_turn, read)? else {
                 return Ok(Turn::End(piece));
             };
             position.open = Some((file.clone(), chunker));

@@ -18,7 +18,7 @@ use super::spark::{self, Role, Task};
 use super::{AfterMap, Checkpoint, Shared, Shuffle, Work, map, memory, reduce};
 use crate::keys::Keys;
 use crate::mapped::Parts;
-use crate::profile::HeavyKeys;
+use crate::profile::{HeavyKeys, Timed};
 use crate::recode::Recoded;
 use crate::reducer::Reduce;
 use crate::taps::{Discarding, Tapped};
@@ -156,6 +156,7 @@ impl<'a> Resources<'a> {
             taps: &job.taps,
             main_kind: self.main_kind.clone(),
             main_is_text: job.main_kind.is_none(),
+            files_per_group: false,
             part_names: job.part_names,
         }
     }
@@ -180,7 +181,8 @@ fn run_tasks(
     let nowhere = job.lineage.output_elsewhere.map(|is_directory| Discarding { is_directory, files: None });
     let recoded = Recoded::new(nowhere.as_ref().map_or(output as _, |nowhere| nowhere as _), recode);
     let tapped = Tapped { taps: &job.taps, output: &recoded };
-    let shared = &resources.lend(job, &tapped);
+    let timed = Timed { output: &tapped, profile: job.profile.clone() };
+    let shared = &resources.lend(job, &timed);
 
     // It is needed only after the map, but a refusal is better before.
     let reserve_recoder = || shared.budget.reserve(recoded.memory(), "encoding the output");
@@ -192,7 +194,10 @@ fn run_tasks(
         reserve_recoder().map(|reserved| recoder = Some(reserved))
     };
     let (mut summary, built_elsewhere) = match way {
-        Way::Here => (run_here(shared, work, after_map)?, None),
+        Way::Here => {
+            let files_per_group = job.files_per_group && is_plain && !shared.writes_in_turns();
+            (run_here(&Shared { files_per_group, ..shared.clone() }, work, after_map)?, None)
+        }
         Way::Checkpointed(checkpoint) => {
             let is_compressed = output.own_codec().or(shared.settings.codec).is_some();
             checkpoint.run(shared, work, is_plain && !is_compressed, after_map)?

@@ -236,7 +236,8 @@ impl<'d> Worker<'_, 'd> {
         let open = || self.feeds[split.feed].format.open(reading, &split.file, &split.extent);
         while !unsealed.is_due() {
             monitor.check(if is_bounded { split.pieces.start + 1 } else { u64::MAX })?;
-            let turn = dealt.take(self.number, open, chunk, &mut || out.begin_large_records());
+            let turn =
+                dealt.take(self.number, open, chunk, &mut || out.begin_large_records(), monitor.profile());
             let taken = match turn.map_err(|error| monitor.fail(split.pieces.end, error))? {
                 Turn::Chunk(taken) => taken,
                 last => {

@@ -73,6 +73,10 @@ impl<'a> Monitor<'a> {
         &self.cancel
     }
 
+    pub fn profile(&self) -> Option<&Profile> {
+        self.profile.as_ref()
+    }
+
     /// The most workers that may run at once.
     pub fn threads(&self) -> usize {
         self.threads

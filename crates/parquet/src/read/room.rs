@@ -35,7 +35,7 @@ impl Room {
             return Err(Fault::Memory { needed, enough: 2 * needed * RECORD_SHARE / RECORDS_FOR_PAGES });
         }
         self.used = needed;
-        Ok(Bytes::with_capacity(len + 1))
+        Ok(Bytes::to_fill(len + 1))
     }
 
     /// Frees a buffer that was taken, or that has never had room.

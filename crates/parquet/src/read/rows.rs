@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use spillfold_cell::packed;
 use spillfold_error::{Error, Result};
-use spillfold_memory::Bytes;
+use spillfold_memory::{Bytes, simd};
 use spillfold_record::block::load;
 use spillfold_split::{ChunkStart, Chunks, StoredFile};
 
@@ -66,9 +66,8 @@ pub(super) struct Rows<'a> {
     columns: Vec<ColumnReader>,
     /// The numbers in the file of the current group's rows that are yet to be handed on.
     rows: Range<u64>,
-    /// The size of the cells of each row that has been decoded, and how many have been handed on.
-    sizes: Vec<usize>,
-    done: usize,
+    /// Which of the rows that have been decoded are yet to be handed on.
+    decoded: Range<usize>,
     scratch: [Vec<u32>; 2],
 }
 
@@ -77,16 +76,7 @@ impl<'a> Rows<'a> {
         let shared =
             Shared { file, room: Room::new(0, 0), windows: Vec::new(), decompressor: Default::default() };
         let scratch = [(); 2].map(|()| vec![0; batch_rows(selection.columns.len())]);
-        Self {
-            selection,
-            shared,
-            groups,
-            columns: Vec::new(),
-            rows: 0..0,
-            sizes: Vec::new(),
-            done: 0,
-            scratch,
-        }
+        Self { selection, shared, groups, columns: Vec::new(), rows: 0..0, decoded: 0..0, scratch }
     }
 
     fn begin_group(&mut self, index: usize) {
@@ -113,19 +103,21 @@ impl<'a> Rows<'a> {
                 .map_err(|fault| selection.explain(fault, &self.shared.file, group, index))?;
             count = count.min(column.left);
         }
-        self.sizes.clear();
-        self.sizes.resize(count, self.columns.is_empty().into());
-        self.done = 0;
+        self.decoded = 0..count;
         let [levels, indexes] = &mut self.scratch;
         for (index, column) in self.columns.iter_mut().enumerate() {
             let decoded = column.decode(&mut levels[..count], &mut indexes[..count]);
             decoded.map_err(|fault| selection.explain(fault, &self.shared.file, group, index))?;
-            self.sizes
-                .iter_mut()
-                .zip(&column.spans)
-                .for_each(|(size, span)| *size += span.size.max(1) as usize);
         }
         Ok(())
+    }
+
+    /// The size of the cells of some decoded rows.
+    fn size_of(&self, rows: Range<usize>) -> usize {
+        let spans = |column: &ColumnReader| {
+            column.spans[rows.clone()].iter().map(|span| span.size.max(1) as usize).sum::<usize>()
+        };
+        simd::widest(|| self.columns.iter().map(spans).sum::<usize>()).max(rows.len())
     }
 
     /// Makes a chunk of some decoded rows, whose cells have `size` bytes.
@@ -169,26 +161,30 @@ impl Chunks for Rows<'_> {
             let Some(group) = self.groups.next() else { return Ok(None) };
             self.begin_group(group);
         }
-        if self.done == self.sizes.len() {
+        if self.decoded.is_empty() {
             self.decode()?;
         }
         let (file, starts) = (&self.shared.file, 4 * self.columns.len().max(1));
         let start = ChunkStart { offset: self.rows.start, in_rows: true, line: None };
-        let (first, mut size) = (self.done, self.sizes[self.done]);
-        if size > file.limits.record {
+        let (first, mut count) = (self.decoded.start, self.decoded.len());
+        let mut size = self.size_of(self.decoded.clone());
+        if size + count * starts > file.limits.chunk {
+            (count, size) = (1, self.size_of(first..first + 1));
+            while let Some(next) =
+                (count < self.decoded.len()).then(|| self.size_of(first + count..first + count + 1))
+                && size + next + (count + 1) * starts <= file.limits.chunk
+            {
+                (size, count) = (size + next, count + 1);
+            }
+        }
+        if count == 1 && size > file.limits.record {
             let (place, limit) = (Some(start.place(&file.file.path)), file.limits.record);
             return Err(Error::RecordTooLarge { place, size, limit, hint: "" });
-        } else if size + starts > file.limits.small_record {
+        } else if count == 1 && size + starts > file.limits.small_record {
             before_growing();
         }
-        let mut count = 1;
-        while let Some(next) = self.sizes.get(first + count)
-            && size + next + (count + 1) * starts <= file.limits.chunk
-        {
-            (size, count) = (size + next, count + 1);
-        }
         self.gather(first..first + count, size, chunk);
-        self.done += count;
+        self.decoded.start += count;
         self.rows.start += count as u64;
         Ok(Some(start))
     }

@@ -4,10 +4,11 @@ use spillfold_buffer::{Accumulators, RawFold};
 use spillfold_engine::{Input, Job, Summary};
 use spillfold_error::Result;
 use spillfold_memory::Bytes;
+use spillfold_record::block::load;
 
 use super::header::Header;
 use super::input::TableInput;
-use super::rows::{Position, Rows, end_line, position_of};
+use super::rows::{Position, Rows, encode_position, end_line, position_of};
 use super::{Options, resort};
 use crate::Table;
 
@@ -63,7 +64,7 @@ impl Distinct {
             let write = kept.reduce_each(|key, value, out| {
                 let (position, row) = value.split_at(prefix);
                 if self.keep_order {
-                    let draft = resort::begin(position, out);
+                    let draft = resort::begin(|key| encode_position(load(position, 0), key), out);
                     rows.append(key, row, out.buffer());
                     resort::end(draft, out);
                 } else {

@@ -4,11 +4,14 @@
 //! then checked, in a loop over all rows, so no step has a branch on a length and misses of the cache overlap.
 //! Keys are taken as they are spelled: `7` and `007` get two numbers even where they are one key.
 
+use std::cmp::Ordering;
 use std::hash::BuildHasher;
-use std::ops::Range;
 
 use foldhash::fast::RandomState;
+use spillfold_cell::Type;
 use spillfold_engine::Settings;
+use spillfold_memory::simd;
+use spillfold_record::block::load;
 
 use crate::Grid;
 use crate::key::RowKey;
@@ -19,10 +22,12 @@ const MOST_WORDS: usize = 16;
 const MOST_KEYS: usize = 1 << 18;
 /// Slots are added to keep this many for each key, as far as memory goes.
 const SPREAD: usize = 4;
+/// While they stay in the cache there are many more, so that keys seldom meet.
+const CACHED_SLOTS: usize = 128 << 10;
 /// From this many keys on, their repeats tell how many more there are.
 const SAMPLE: usize = 16 << 10;
 /// A full table has paid if it had this many rows for each key.
-const LEAST_REPEATS: u64 = 4;
+const LEAST_REPEATS: u64 = 16;
 
 /// What became of a grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,8 +40,7 @@ pub(super) enum Outcome {
 }
 
 pub(super) struct KeyNumbers {
-    /// Each cell of a key, and how many words it takes. The last byte of those is its length.
-    cells: Vec<(usize, usize)>,
+    cells: Vec<Cell>,
     /// The words of each key.
     keys: Vec<u64>,
     count: usize,
@@ -51,6 +55,7 @@ pub(super) struct KeyNumbers {
     /// For the current grid: all its first words, then all second ones, and so on.
     words: Vec<u64>,
     hashes: Vec<u64>,
+    wrong: Vec<u32>,
     /// The number of each row's key.
     pub numbers: Vec<u32>,
     /// The rows whose keys are new, in the order of their numbers.
@@ -66,7 +71,11 @@ impl KeyNumbers {
     /// Numbers that take `memory` together with the `callers_bytes` for each key.
     pub fn new(key: &RowKey, memory: usize, callers_bytes: usize) -> Self {
         Self {
-            cells: key.parts.iter().map(|part| (part.column, 1)).collect(),
+            cells: key
+                .parts
+                .iter()
+                .map(|part| Cell { column: part.column, words: 1, is_full: true })
+                .collect(),
             keys: Vec::new(),
             count: 0,
             slots: Vec::new(),
@@ -74,9 +83,10 @@ impl KeyNumbers {
             callers_bytes,
             rows: 0,
             is_given_up: key.whole.is_some(),
-            seed: RandomState::default().hash_one(0u8),
+            seed: RandomState::default().hash_one(0u8) | 1,
             words: Vec::new(),
             hashes: Vec::new(),
+            wrong: Vec::new(),
             numbers: Vec::new(),
             firsts: Vec::new(),
         }
@@ -92,7 +102,7 @@ impl KeyNumbers {
     }
 
     fn width(&self) -> usize {
-        self.cells.iter().map(|cell| cell.1).sum()
+        self.cells.iter().map(|cell| cell.words).sum()
     }
 
     /// How many keys there is memory for, if `rows` are numbered at once.
@@ -119,42 +129,32 @@ impl KeyNumbers {
             self.is_given_up |= self.rows < LEAST_REPEATS * count || self.count == 0;
             return refusal;
         }
-        if let Some((cell, words)) = self.cut_into_words(grid) {
+        if let Some((place, wider)) = self.cut_into_words(grid) {
             if self.count > 0 {
                 return Outcome::Full;
             }
-            self.cells[cell].1 = words;
+            self.cells[place] = wider;
             self.is_given_up = self.width() > MOST_WORDS;
             return self.number(grid);
         }
-        if self.slots.len() < ((self.count + grid.count()) * SPREAD).min(2 * capacity) {
-            self.grow((self.count + grid.count()) * SPREAD);
+        let keys = self.count + grid.count();
+        if self.slots.len() < (keys * SPREAD).max((keys * 8 * SPREAD).min(CACHED_SLOTS)).min(2 * capacity) {
+            self.grow((2 * self.slots.len()).max(2 * keys));
         }
-        self.look_up();
+        self.look_up(grid.count());
         self.rows += grid.count() as u64;
         Outcome::Numbered
     }
 
-    /// Fills `words` and `hashes`, or returns a cell that needs more words, and how many.
-    fn cut_into_words(&mut self, grid: &Grid<'_>) -> Option<(usize, usize)> {
-        let (rows, seed) = (grid.count(), self.seed);
-        self.words.resize(self.width() * rows, 0);
-        self.hashes.clear();
-        self.hashes.resize(rows, seed);
-        let mut lanes = self.words.chunks_exact_mut(rows);
-        for (cell, &(column, words)) in self.cells.iter().enumerate() {
-            for index in 0..words {
-                let (lane, mut longest) = (lanes.next().expect("each word has one"), 0);
-                let (data, places) = grid.spellings(column);
-                let len_unit = if index + 1 == words { 1 << 56 } else { 0 };
-                for (place, (word, hash)) in places.zip(lane.iter_mut().zip(&mut self.hashes)) {
-                    let len = place.end - place.start;
-                    longest = longest.max(len);
-                    *word = word_of(data, place, 8 * index) | (len as u64).wrapping_mul(len_unit);
-                    *hash = mix(*hash, *word, seed);
-                }
-                if longest >= 8 * words {
-                    return Some((cell, longest / 8 + 1));
+    /// Fills `words`, or returns a cell that needs another shape, and that shape.
+    fn cut_into_words(&mut self, grid: &Grid<'_>) -> Option<(usize, Cell)> {
+        self.words.resize(self.width() * grid.count(), 0);
+        let mut lanes = self.words.chunks_exact_mut(grid.count());
+        for (place, cell) in self.cells.iter().enumerate() {
+            for index in 0..cell.words {
+                let lens = cell.cut(grid, index, lanes.next().expect("each word has one"));
+                if let Some(wider) = cell.widened(lens) {
+                    return Some((place, wider));
                 }
             }
         }
@@ -164,91 +164,146 @@ impl KeyNumbers {
     fn grow(&mut self, slots: usize) {
         self.slots = Vec::new();
         self.slots = vec![0; slots.next_power_of_two()];
-        let width = self.width();
+        let (width, mask) = (self.width(), self.slots.len() - 1);
         for number in 0..self.count {
-            let words = self.keys[number * width..][..width].iter();
-            let hash = words.fold(self.seed, |hash, word| mix(hash, *word, self.seed));
-            let slot = self.probes(hash).find(|slot| self.slots[*slot] == 0).expect("some are free");
-            self.slots[slot] = number as u32 + 1;
+            let hash =
+                self.keys[number * width..][..width].iter().fold(0, |hash, word| mix(hash, *word, self.seed));
+            let slot = (first_slot(hash)..).find(|slot| self.slots[slot & mask] == 0).expect("some are free");
+            self.slots[slot & mask] = number as u32 + 1;
         }
-    }
-
-    #[inline(always)]
-    fn probes(&self, hash: u64) -> impl Iterator<Item = usize> + use<> {
-        let mask = self.slots.len() - 1;
-        (first_slot(hash)..).map(move |slot| slot & mask)
     }
 
     /// Guesses that each key is in its first slot, checks all guesses, and then searches for the rest.
-    fn look_up(&mut self) {
-        const WRONG: u32 = u32::MAX;
-        let (rows, width, mask) = (self.hashes.len(), self.width(), self.slots.len() - 1);
-        self.numbers.clear();
-        self.numbers
-            .extend(self.hashes.iter().map(|hash| self.slots[first_slot(*hash) & mask].wrapping_sub(1)));
-        for (index, lane) in self.words.chunks_exact(rows).enumerate() {
-            for (number, word) in self.numbers.iter_mut().zip(lane) {
-                let held =
-                    self.keys.get((*number as usize * width + index).min(self.keys.len().wrapping_sub(1)));
-                *number |= u32::from(held != Some(word)).wrapping_neg();
+    #[inline(never)]
+    fn look_up(&mut self, rows: usize) {
+        let (width, mask, seed) = (self.width(), self.slots.len() - 1, self.seed);
+        self.hashes.clear();
+        self.hashes.resize(rows, 0);
+        self.numbers.resize(rows, 0);
+        self.wrong.resize(rows, 0);
+        let (hashes, numbers, wrong) = (&mut self.hashes[..], &mut self.numbers[..], &mut self.wrong[..]);
+        let (words, slots, keys) = (&self.words[..], &self.slots[..=mask], &self.keys[..]);
+        simd::widest(
+            #[inline(always)]
+            || {
+                for lane in words.chunks_exact(rows) {
+                    hashes.iter_mut().zip(lane).for_each(|(hash, word)| *hash = mix(*hash, *word, seed));
+                }
+            },
+        );
+        // A free slot suggests the first key, which the check then refuses unless it is right.
+        for (number, hash) in numbers.iter_mut().zip(&*hashes) {
+            *number = slots[first_slot(*hash) & mask].saturating_sub(1);
+        }
+        let mut count = 0;
+        if self.count == 0 {
+            wrong.iter_mut().zip(0..).for_each(|(wrong, row)| *wrong = row);
+            count = rows;
+        } else if let Some(last) = width.checked_sub(1) {
+            wrong.fill(0);
+            for (index, lane) in words.chunks_exact(rows).take(last).enumerate() {
+                for ((wrong, number), word) in wrong.iter_mut().zip(&*numbers).zip(lane) {
+                    *wrong |= u32::from(keys[*number as usize * width + index] != *word);
+                }
+            }
+            // The flags turn into a list of rows, in place.
+            for (row, (number, word)) in numbers.iter().zip(&words[last * rows..]).enumerate() {
+                let is_wrong = wrong[row] | u32::from(keys[*number as usize * width + last] != *word);
+                wrong[count] = row as u32;
+                count += is_wrong as usize;
             }
         }
         self.firsts.clear();
-        let mut row = 0;
-        while let Some(right) = self.numbers[row..].iter().position(|number| *number == WRONG) {
-            row += right;
+        for index in 0..count {
+            let row = self.wrong[index] as usize;
             self.numbers[row] = self.search(row, width);
         }
     }
 
+    #[inline(always)]
     fn search(&mut self, row: usize, width: usize) -> u32 {
-        let rows = self.hashes.len();
-        let words = || (0..width).map(|index| self.words[index * rows + row]);
-        for slot in self.probes(self.hashes[row]) {
-            match self.slots[slot].checked_sub(1) {
-                Some(number) if words().zip(&self.keys[number as usize * width..]).all(|(a, b)| a == *b) => {
-                    return number;
-                }
-                Some(_) => {}
-                None => {
-                    self.keys.extend(words());
-                    self.firsts.push(row);
-                    self.count += 1;
-                    self.slots[slot] = self.count as u32;
-                    break;
-                }
+        let (rows, mask, mut slot) = (self.hashes.len(), self.slots.len() - 1, first_slot(self.hashes[row]));
+        let word = |index: usize| self.words[index * rows + row];
+        while let Some(number) = self.slots[slot & mask].checked_sub(1) {
+            if (0..width).all(|index| word(index) == self.keys[number as usize * width + index]) {
+                return number;
             }
+            slot += 1;
         }
+        self.keys.extend((0..width).map(word));
+        self.firsts.push(row);
+        self.count += 1;
+        self.slots[slot & mask] = self.count as u32;
         self.count as u32 - 1
     }
 }
 
-/// The eight bytes of a cell from `from`, with zeros past its end.
-#[inline(always)]
-fn word_of(data: &[u8], place: Range<usize>, from: usize) -> u64 {
-    static MASKS: [u64; 9] = {
-        let (mut masks, mut len) = ([0; 9], 1);
-        while len <= 8 {
-            masks[len] = u64::MAX >> (64 - 8 * len);
-            len += 1;
+/// How one cell of a key is held.
+#[derive(Clone, Copy)]
+struct Cell {
+    column: usize,
+    words: usize,
+    /// Whether every text so far has filled its words. If not, their last byte is its length.
+    is_full: bool,
+}
+
+impl Cell {
+    /// Sets `lane` to word `index` of each row. Returns the least and the greatest length.
+    #[inline(never)]
+    fn cut(self, grid: &Grid<'_>, index: usize, lane: &mut [u64]) -> (usize, usize) {
+        // Where empty text is not a null, the tag before it tells which it is.
+        let tag = usize::from(grid.type_of(self.column).is_some_and(Type::is_bytes));
+        let len_mask = if index + 1 == self.words && !self.is_full { u64::MAX } else { 0 };
+        let (data, from, mut least, mut most) = (grid.data(), 8 * index, usize::MAX, 0);
+        grid.zip_column(
+            self.column,
+            lane,
+            #[inline(always)]
+            |place, word| {
+                let (start, len) = (place.start - tag + from, place.end + tag - place.start);
+                (least, most) = (least.min(len), most.max(len));
+                let bytes =
+                    data.get(start..start + 8).map_or_else(|| last_word(data, start), |bytes| load(bytes, 0));
+                *word = u64::from_le_bytes(bytes) & MASKS[len.saturating_sub(from).min(8)]
+                    | (len as u64) << 56 & len_mask;
+            },
+        );
+        (least, most)
+    }
+
+    /// The shape that texts of these lengths need, unless it is this one. A shape never narrows.
+    fn widened(self, (least, most): (usize, usize)) -> Option<Self> {
+        let is_full = self.is_full && least == most && most > 0 && most % 8 == 0;
+        let words = if is_full { most / 8 } else { most / 8 + 1 };
+        match (is_full == self.is_full, words.cmp(&self.words)) {
+            (true, Ordering::Equal) => None,
+            (true, Ordering::Less) if !is_full => None,
+            _ => Some(Self { words: words.max(self.words), is_full: is_full && words > self.words, ..self }),
         }
-        masks
-    };
-    let start = place.start + from;
-    let word = match data.get(start..start + 8) {
-        Some(word) => u64::from_le_bytes(word.try_into().expect("it has 8 bytes")),
-        None => data.iter().skip(start).rev().fold(0, |word, byte| word << 8 | u64::from(*byte)),
-    };
-    word & MASKS[place.end.saturating_sub(start).min(8)]
+    }
+}
+
+static MASKS: [u64; 9] = {
+    let (mut masks, mut len) = ([0; 9], 1);
+    while len <= 8 {
+        masks[len] = u64::MAX >> (64 - 8 * len);
+        len += 1;
+    }
+    masks
+};
+
+#[cold]
+fn last_word(data: &[u8], start: usize) -> [u8; 8] {
+    std::array::from_fn(|index| data.get(start + index).copied().unwrap_or(0))
 }
 
 #[inline(always)]
 fn mix(hash: u64, word: u64, seed: u64) -> u64 {
-    let product = u128::from(hash ^ word) * u128::from(seed | 1);
-    product as u64 ^ (product >> 64) as u64
+    let product = (hash ^ word).wrapping_mul(seed);
+    (product ^ product >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 #[inline(always)]
 fn first_slot(hash: u64) -> usize {
-    (hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize
+    (hash >> 40) as usize
 }

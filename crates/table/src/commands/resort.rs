@@ -2,6 +2,7 @@
 
 use spillfold_engine::{Context, Input, Job, Mapper, Reducer, Summary, Values};
 use spillfold_error::{Result, TaskResult};
+use spillfold_memory::Bytes;
 use spillfold_output::Destination;
 use spillfold_record::block::{Draft, load, whole_spans};
 use spillfold_run::Spool;
@@ -18,11 +19,11 @@ pub(super) struct Order {
     pub limit: Option<u64>,
 }
 
-/// Starts a line under `key`. Append the line to the task's buffer, and [`end`] it.
+/// Starts a line under the key that `key` appends. Append the line to the task's buffer, and [`end`] it.
 #[inline]
-pub(super) fn begin(key: &[u8], out: &mut Context<'_>) -> Draft {
+pub(super) fn begin(key: impl FnOnce(&mut Bytes), out: &mut Context<'_>) -> Draft {
     let mut draft = Draft::begin(out.buffer());
-    out.buffer().extend(key);
+    key(out.buffer());
     draft.end_key(out.buffer());
     draft
 }
@@ -36,7 +37,7 @@ pub(super) fn end(draft: Draft, out: &mut Context<'_>) {
 /// Starts a line with a `count`, which is ranked by it if `ranked`.
 #[inline(always)]
 pub(super) fn begin_counted(count: u64, ranked: bool, out: &mut Context<'_>) -> Option<Draft> {
-    ranked.then(|| begin(&(!count).to_be_bytes(), out))
+    ranked.then(|| begin(|key| key.put((!count).to_be_bytes()), out))
 }
 
 #[inline(always)]

@@ -5,10 +5,12 @@ use std::convert::Infallible;
 use spillfold_engine::{Context, Emitter};
 use spillfold_error::{Result, TaskResult};
 use spillfold_memory::Bytes;
+use spillfold_record::block::load;
 
 use super::header::Header;
 use super::input::TableInput;
-use crate::key::RowKey;
+use crate::key::{RowKey, encode_number};
+use crate::number::Number;
 use crate::row::Shape;
 use crate::writer::Writer;
 use crate::{Format, ReadOptions, Row};
@@ -30,6 +32,13 @@ pub(super) fn position(file: usize, offset: u64) -> Position {
 #[inline]
 pub(super) fn position_of(row: &Row<'_>, task: &Context<'_>) -> Position {
     position(task.split().map_or(0, |split| split.file), row.offset())
+}
+
+/// Appends a position in fewer bytes that sort alike.
+#[inline]
+pub(super) fn encode_position(position: Position, out: &mut Bytes) {
+    encode_number(&Number::Small(u32::from_be_bytes(load(&position, 0)).into(), 0), out);
+    encode_number(&Number::Small(i64::from_be_bytes(load(&position, 4)), 0), out);
 }
 
 /// Writes a line of the result.

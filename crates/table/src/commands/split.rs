@@ -56,6 +56,7 @@ impl Split {
         });
         let mapped = job
             .set(key::LAZY_OUTPUT, true)
+            .files_per_group()
             .map_inputs([input])
             .group_by_prefix(|key| group.len_in(key))
             .show_keys(|key| group.show(key));

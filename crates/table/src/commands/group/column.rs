@@ -27,26 +27,34 @@ impl Column {
         if let Some(kind) = grid.type_of(column).filter(|kind| !kind.is_bytes()) {
             self.read_plain(grid, column, kind, options);
         } else if self.read_short(grid, column, options.point()) {
-            let (data, places) = grid.column(column);
-            for (index, place) in places.enumerate() {
-                if self.scales[index] == NOT_SHORT {
-                    let refusal = || options.not_a_number(&grid.row(index), column);
-                    self.set(index, options.number(&data[place]).ok_or_else(refusal)?);
-                }
+            let mut from = 0;
+            while let Some(short) = memchr::memchr(NOT_SHORT, &self.scales[from..]) {
+                let (index, row) = (from + short, grid.row(from + short));
+                self.set(
+                    index,
+                    options.number(row.cell(column)).ok_or_else(|| options.not_a_number(&row, column))?,
+                );
+                from = index + 1;
             }
         }
         Ok(())
     }
 
     /// Reads all cells at once, and returns whether any is left as [`NOT_SHORT`].
+    #[inline(never)]
     fn read_short(&mut self, grid: &Grid<'_>, column: usize, point: u8) -> bool {
         self.highs.resize(grid.count(), 0);
         let (highs, lows, lens) = (&mut self.highs[..], &mut self.mantissas[..], &mut self.scales[..]);
-        let (data, places) = grid.column(column);
-        for (place, ((high, low), len)) in places.zip(highs.iter_mut().zip(&mut *lows).zip(&mut *lens)) {
-            let numeral = Numeral::at(data, place);
-            (*high, *low, *len) = (numeral.high, numeral.low as i64, numeral.len);
-        }
+        let (data, fields) = (grid.data(), highs.iter_mut().zip(&mut *lows).zip(&mut *lens));
+        grid.zip_column(
+            column,
+            fields,
+            #[inline(always)]
+            |place, ((high, low), len)| {
+                let numeral = Numeral::at(data, place);
+                (*high, *low, *len) = (numeral.high, numeral.low as i64, numeral.len);
+            },
+        );
         simd::widest(
             #[inline(always)]
             || {
@@ -60,22 +68,28 @@ impl Column {
         )
     }
 
+    #[inline(never)]
     fn read_plain(&mut self, grid: &Grid<'_>, column: usize, kind: Type, options: &ReadOptions) {
-        let (data, places) = grid.column(column);
+        let data = grid.data();
         // The bits that a value lacks of a word, if it always fits a mantissa.
         let unused = match kind.width() {
             Some(width @ (4 | 8)) if !kind.is_float() && !kind.is_unsigned() => 64 - 8 * width,
             _ => {
-                return places.enumerate().for_each(|(index, place)| {
+                return grid.zip_column(column, 0.., |place, index| {
                     self.set(index, options.number_of(kind, &data[place]).expect("its type is of numbers"))
                 });
             }
         };
         let own_scale = kind.scale();
-        for (place, (mantissa, scale)) in places.zip(self.mantissas.iter_mut().zip(&mut self.scales)) {
-            let number = i64::from_le_bytes(load(data, place.start)) << unused >> unused;
-            (*mantissa, *scale) = if place.end > place.start { (number, own_scale) } else { (0, NO_NUMBER) };
-        }
+        grid.zip_column(
+            column,
+            self.mantissas.iter_mut().zip(&mut self.scales),
+            |place, (mantissa, scale)| {
+                let number = i64::from_le_bytes(load(data, place.start)) << unused >> unused;
+                (*mantissa, *scale) =
+                    if place.end > place.start { (number, own_scale) } else { (0, NO_NUMBER) };
+            },
+        );
     }
 
     #[inline]

@@ -11,7 +11,7 @@ use super::column::Column;
 use super::partial::{ITEM, LONG_NUMBER, Measure, NO_NUMBER, OCCURRENCES, PARTIAL};
 use super::plan::{Plan, Stream};
 use super::tallies::Tallies;
-use crate::commands::rows::{Out, position_of};
+use crate::commands::rows::{Out, encode_position, position_of};
 use crate::key::encode_number;
 use crate::number::{Number, POWERS, SMALL_DIGITS};
 use crate::{Grid, Grids, Row};
@@ -69,9 +69,9 @@ impl<'p> Partials<'p> {
         self.measure(grid);
         self.keys.clear();
         let data = if let ([part], true) = (&plan.key.parts[..], plan.key.is_bare()) {
-            let (data, keys) = grid.column(part.column);
-            self.keys.extend(keys);
-            data
+            self.keys.resize(grid.count(), 0..0);
+            grid.zip_column(part.column, &mut self.keys, |place, key| *key = place);
+            grid.data()
         } else {
             self.encoded_keys.clear();
             for row in grid.rows() {
@@ -153,7 +153,7 @@ impl<'p> Partials<'p> {
                     let position = position_of(row, out);
                     let key = |out: &mut Bytes| {
                         begin(out);
-                        out.put(position);
+                        encode_position(position, out);
                     };
                     let item = |out: &mut Bytes| {
                         out.push(ITEM);
