@@ -99,9 +99,9 @@ BASIC = {
 NUMBERED = "(select *, row_number() over () as place from {0}) as t"
 PRICING = ("l_returnflag,l_linestatus", "sum(l_quantity); mean(l_extendedprice); count()")
 KIND = "case when k >= 'a' and k < '{{' then 'a' when k >= 'A' and k < '[' then 'b' else 'c' end"
-SESSIONS = """select who, min(seconds) as began, max(seconds) as ended, count(*) as clicks from (
-    select who, seconds, sum(is_new) over (partition by who order by seconds) as visit from (
-        select who, seconds, case when seconds - lag(seconds) over (partition by who order by seconds) <= 1800
+SESSIONS = """select who, min(moment) as began, max(moment) as ended, count(*) as clicks from (
+    select who, moment, sum(is_new) over (partition by who order by moment) as visit from (
+        select who, moment, case when moment - lag(moment) over (partition by who order by moment) <= 1800
         then 0 else 1 end as is_new from {0}) as a) as b
     group by who, visit order by who, began"""
 
@@ -229,7 +229,7 @@ SECTIONS: dict[str, dict[str, Case]] = {
         "serde keys and values": Case(
             ["clicks.csv"],
             "visits",
-            "select who, cast(floor(seconds / 3600) as bigint) as period, count(*) as n, max(page) as most"
+            "select who, cast(floor(moment / 3600) as bigint) as period, count(*) as n, max(page) as most"
             " from {0} group by 1, 2 order by 1, 2",
         ),
         "secondary sort": Case(["clicks.csv"], "examples/sessions", SESSIONS, certain=[0, 1, 2, 3]),

@@ -4,6 +4,7 @@ import importlib
 import os
 import re
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -126,7 +127,7 @@ def run_polars(task: Task) -> None:
         else:
             separator, quote = ("|", None) if table.format == "txt" else (",", '"')
             rows = polars.scan_csv(
-                files, has_header=table.has_header, separator=separator, quote_char=quote, schema=schema
+                sys.stdin.buffer.read() if task.case.is_piped else files, has_header=table.has_header, separator=separator, quote_char=quote, schema=schema
             )
         session.register(table.name, rows)
     result = session.execute(task.sql("Polars"))

@@ -65,7 +65,7 @@ RANDOM = {
     "skewed.csv": (18, "'user' || if(dice(1, 5) > 0, 4242, dice(2, size // 20)) k, dice(3, 1000000) / 100 v"),
     "clicks.csv": (
         32,
-        "'u' || dice(1, size // 50) who, 1700000000 + dice(2, 100000) seconds, '/item/' || dice(3, 99999) page",
+        "'u' || dice(1, size // 50) who, 1700000000 + dice(2, 100000) moment, '/item/' || dice(3, 99999) page",
     ),
     "products.csv": (0, "'p' || i product, 'aisle ' || dice(1, 40) aisle"),
 }
