@@ -102,7 +102,7 @@ def compare(name: str, scratch: Path, last: Result | None, options: argparse.Nam
     if ours is None or ours.peak_mebibytes > (case.mebibytes or ours.peak_mebibytes):
         return "spillfold failed or passed its memory"
     answer = digest(task, has_header=first.has_header)
-    peers = [last.peer] if last and options.only_winners else [peer for peer in PEERS if task.query(peer)]
+    peers = [last.peer] if last and options.only_winners else list(filter(task.query, options.peers.split(",")))
     fastest = fastest_peer(name, task, peers, answer, options)
     if fastest is None:
         return "no peer has our answer"
@@ -116,6 +116,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=RELEASE.parent / "contest", help="keeps the inputs and results")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--peers", default=",".join(PEERS))
     parser.add_argument("--only-winners", action="store_true", help="run only the peer that was fastest last time")
     parser.add_argument("--write-page", action="store_true", help="put the kept results in docs/benchmarks.md")
     parser.add_argument("--act-as", nargs=3, help=argparse.SUPPRESS)

@@ -48,8 +48,10 @@ def table(sections: Sections) -> str:
         lines.append(f"| **{title}** | | | | | | |")
         for name, result in results.items():
             lead = f"{result.lead:.1f}×" if result.lead >= FLOOR else f"**{result.lead:.2f}×**"
+            # Only one process is watched, and a pipeline has several.
+            peak = "" if result.peer == "shell" else result.peer_mebibytes
             cells = [name, duration(result.seconds), result.mebibytes, result.peer, duration(result.peer_seconds)]
-            lines.append(f"| {' | '.join(map(str, [*cells, result.peer_mebibytes, lead]))} |")
+            lines.append(f"| {' | '.join(map(str, [*cells, peak, lead]))} |")
     return "\n".join(lines)
 
 

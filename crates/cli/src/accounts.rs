@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
-use spillfold::storage::{Storage, file_uri};
+use spillfold::storage::file_uri;
 use spillfold::{Error, Job, Result, Summary};
 
 use crate::report::Report;
@@ -19,20 +19,31 @@ impl Accounts {
     /// They and `rejects` must not take the place of each other, or of what the job reads and writes.
     pub fn refuse_clashes(
         &self,
-        storage: &dyn Storage,
+        job: &Job<'_>,
         job_paths: impl Iterator<Item = impl AsRef<Path>>,
         rejects: Option<PathBuf>,
     ) -> Result<()> {
         let resolve = |path: &Path| {
-            storage.resolve(path).ok().filter(|path| !path.exists() || path.is_file() || path.is_dir())
+            job.storage().resolve(path).ok().filter(|path| !path.exists() || path.is_file() || path.is_dir())
         };
-        let mut taken: Vec<PathBuf> = job_paths.filter_map(|path| resolve(path.as_ref())).collect();
+        let job_paths: Vec<_> = job_paths.collect();
+        let mut taken: Vec<PathBuf> = job_paths.iter().filter_map(|path| resolve(path.as_ref())).collect();
+        // A glob is listed only if there is a file to lose. The job reports what is wrong with it.
+        let is_matched = |file: &Path| {
+            let globs = job_paths.iter().filter(|path| !path.as_ref().exists());
+            let mut listings = globs.filter_map(|glob| job.list(&[glob.as_ref().into()]).ok());
+            listings.any(|listing| {
+                listing.files().any(|input| resolve(&input.path).is_some_and(|input| input == file))
+            })
+        };
         // These two are local whatever the job's `fs.defaultFS` is.
         let [stats, report] = [&self.stats, &self.report].map(|path| path.as_deref().map(file_uri));
         for (option, path) in [("--rejects", rejects), ("--stats", stats), ("--report", report)] {
             let Some(path) = path.as_deref().and_then(resolve) else { continue };
             let clashes = |other: &&PathBuf| path == **other || path.exists() && path.starts_with(other);
-            if let Some(other) = taken.iter().find(clashes) {
+            if let Some(other) =
+                taken.iter().find(clashes).or((path.is_file() && is_matched(&path)).then_some(&path))
+            {
                 let problem = format!("{option} would write over {}; name another file", other.display());
                 return Err(Error::Usage(problem));
             }

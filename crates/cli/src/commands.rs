@@ -48,7 +48,7 @@ pub fn run(
         Job::new(config::of(resources, &output)?).owning_process().cancel_with(cancel).output(destination);
     let job = job.described_as(purpose);
     let job_paths = command.inputs().into_iter().chain(&output.path);
-    accounts.refuse_clashes(&**job.storage(), job_paths, output.rejects.clone())?;
+    accounts.refuse_clashes(&job, job_paths, output.rejects.clone())?;
     let (job, save) = accounts.open(job, title(purpose, &command))?;
     let result = run_command(command, bar.follow(job), &options)?;
     let is_watched = bar.is_shown();

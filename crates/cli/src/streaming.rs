@@ -120,7 +120,7 @@ fn try_run(arguments: Vec<OsString>, cancel: &Cancel) -> Result<(), Failure> {
     let wipe: &[u8] = if bar.is_shown() { b"\r\x1b[K" } else { b"" };
     let show = |text: &[u8]| _ = io::stderr().write_all(&[wipe, text].concat());
     let job = bar.follow(Job::new(config).owning_process().cancel_with(cancel));
-    accounts.refuse_clashes(&**job.storage(), streaming.paths(), None).map_err(failed)?;
+    accounts.refuse_clashes(&job, streaming.paths(), None).map_err(failed)?;
     let (job, save) =
         accounts.open(job, "spillfold streaming".into()).map_err(|error| Failure { error, status: 3 })?;
     let summary = streaming.run(job, &|event| match event {

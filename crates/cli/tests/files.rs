@@ -101,6 +101,7 @@ fn side_files_replace_no_input_or_result_and_a_pipe_is_read_once() {
         let (status, message) = sandbox.run(&format!("spillfold sort orders.csv {options}"));
         assert!(status == Some(2) && message.contains("would write over"), "{options}: {message}");
     }
+    assert!(sandbox.run("spillfold sort 'ord*.csv' --stats orders.csv").1.contains("would write over"));
     for inputs in ["- -", "- /dev/stdin"] {
         assert!(
             sandbox.run(&format!("echo a | spillfold sort {inputs}")).1.contains("can be read only once")

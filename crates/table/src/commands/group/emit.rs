@@ -14,7 +14,7 @@ use super::tallies::Tallies;
 use crate::commands::rows::{Out, encode_position, position_of};
 use crate::key::encode_number;
 use crate::number::{Number, POWERS, SMALL_DIGITS};
-use crate::{Grid, Grids, Row};
+use crate::{Grid, Grids};
 
 pub(super) struct Partials<'p> {
     plan: &'p Plan<'p>,
@@ -99,7 +99,7 @@ impl<'p> Partials<'p> {
                 let parts = [&[LONG_NUMBER][..], &(*column as u32).to_le_bytes(), row.cell(*column)];
                 emit(|out| out.extend(key), |out| parts.iter().for_each(|part| out.extend(part)), out);
             }
-            self.emit_to_streams(key, &row, index, out)?;
+            self.emit_to_streams(key, grid, index, out)?;
         }
         Ok(())
     }
@@ -109,7 +109,7 @@ impl<'p> Partials<'p> {
     fn emit_to_streams(
         &self,
         group: &[u8],
-        row: &Row<'_>,
+        grid: &Grid<'_>,
         index: usize,
         out: &mut Out<'_>,
     ) -> Result<(), BadRecord> {
@@ -130,15 +130,20 @@ impl<'p> Partials<'p> {
                         {
                             Number::Small(mantissa, scale)
                         }
-                        _ => plan.options.number_in(row, column)?,
+                        _ => plan.options.number_in(&grid.row(index), column)?,
                     };
-                    let key = |out: &mut Bytes| {
-                        begin(out);
-                        encode_number(&value, out);
-                    };
-                    emit(key, once, out);
+                    emit(
+                        #[inline(always)]
+                        |out| {
+                            begin(out);
+                            encode_number(&value, out);
+                        },
+                        once,
+                        out,
+                    );
                 }
                 Stream::Texts { column } => {
+                    let row = &grid.row(index);
                     let Some(text) = plan.text(row, column) else { continue };
                     let key = |out: &mut Bytes| {
                         begin(out);
@@ -149,7 +154,11 @@ impl<'p> Partials<'p> {
                     };
                     emit(key, once, out);
                 }
-                Stream::Items { column, .. } if plan.text(row, column).is_some() => {
+                Stream::Items { column, .. } => {
+                    let row = &grid.row(index);
+                    if plan.text(row, column).is_none() {
+                        continue;
+                    }
                     let position = position_of(row, out);
                     let key = |out: &mut Bytes| {
                         begin(out);
@@ -161,7 +170,6 @@ impl<'p> Partials<'p> {
                     };
                     emit(key, item, out);
                 }
-                Stream::Items { .. } => {}
             }
         }
         Ok(())
@@ -172,6 +180,7 @@ impl<'p> Partials<'p> {
 fn emit(key: impl FnOnce(&mut Bytes), value: impl FnOnce(&mut Bytes), out: &mut Out<'_>) {
     #[inline(always)]
     fn surely(write: impl FnOnce(&mut Bytes)) -> impl FnOnce(&mut Bytes) -> Result<(), Infallible> {
+        #[inline(always)]
         |out| {
             write(out);
             Ok(())
@@ -203,8 +212,8 @@ impl Mapper<Grids> for Partials<'_> {
             return Ok(emitted?);
         }
         if let Some(tallies) = self.tallies.as_ref().filter(|_| !plan.streams.is_empty()) {
-            for (index, row) in grid.rows().enumerate() {
-                self.emit_to_streams(tallies.key_of(index), &row, index, out)?;
+            for index in 0..grid.count() {
+                self.emit_to_streams(tallies.key_of(index), &grid, index, out)?;
             }
         }
         Ok(())
