@@ -199,7 +199,7 @@ fn count_ranks_equal_numbers_as_first_spelled() {
 #[test]
 fn top_takes_the_first_rows_of_each_group() {
     let best = |mut rows: Vec<Row>| {
-        rows.sort_by_key(|row| Reverse(row.rank()));
+        rows.sort_by_key(|row| Reverse(row.cents));
         rows.into_iter().take(3)
     };
     let top = Top { key: strings(&["key"]), by: strings(&["amount:num:desc"]), count: 3 };
@@ -377,6 +377,19 @@ fn numbers_are_exact_at_any_size() {
         group(("a.csv", "x\n1\ninf\n"), &[], "sum(x), max(x), min(x)"),
         "sum(x),max(x),min(x)\ninf,inf,1\n"
     );
+}
+
+#[test]
+fn a_number_can_stand_for_a_missing_value() {
+    let csv = format!("v\n{}-999\n9999\n-999.0\n", "1\n".repeat(20));
+    let read = ReadOptions { missing: strings(&["-999", "9999"]), ..ReadOptions::default() };
+    let run = |command: &dyn Fn(Job, &Options) -> Result<Summary>| {
+        output(("a.csv", &csv), &Options { read: read.clone(), ..Options::default() }, command)
+    };
+    let group = Group { key: Vec::new(), aggregates: strings(&["sum(v) as s, max(v) as m, count(v) as n"]) };
+    assert_eq!(run(&|job, options| group.run(job, options)), "s,m,n\n-979.0,1.0,21\n");
+    let count = Count { key: strings(&["v:num"]), top: None };
+    assert_eq!(run(&|job, options| count.run(job, options)), "v,count\n-999.0,1\n1,20\n-999,2\n");
 }
 
 #[test]

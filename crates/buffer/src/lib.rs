@@ -123,8 +123,13 @@ impl Buffer {
 
     #[inline]
     fn has_room(&self, len: usize, records: usize) -> bool {
-        let sorting = (self.records + records) * ENTRY_SIZE + self.scratch_size;
-        self.used + len + 2 * PADDING + sorting.max(self.index.size()) <= self.region.len()
+        self.used + len + 2 * PADDING + self.overhead(self.records + records) <= self.region.len()
+    }
+
+    /// What so many records need beside themselves: first the index, then room to be sorted.
+    #[inline]
+    fn overhead(&self, records: usize) -> usize {
+        (records * ENTRY_SIZE + self.scratch_size).max(self.index.size())
     }
 
     #[inline]
@@ -147,7 +152,7 @@ impl Buffer {
 
     /// How full the buffer is, from 0 to about 1.
     pub fn fullness(&self) -> f64 {
-        let taken = self.used + (self.records * ENTRY_SIZE + self.scratch_size).max(self.index.size());
+        let taken = self.used + self.overhead(self.records);
         (taken as f64 / self.region.len() as f64).max(self.used as f64 / self.spill_size as f64)
     }
 

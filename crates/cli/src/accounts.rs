@@ -58,6 +58,11 @@ impl Accounts {
         job: Job<'a>,
         title: String,
     ) -> Result<(Job<'a>, impl FnOnce(&Summary) -> Result<()>)> {
+        // Better now than after the job.
+        for path in [&self.stats, &self.report].into_iter().flatten() {
+            let dir = path.parent().filter(|dir| *dir != Path::new("")).unwrap_or(Path::new("."));
+            std::fs::metadata(dir).map_err(Error::io("write", path))?;
+        }
         let (job, report) = match self.report {
             Some(path) => Report::follow(job).map(|(job, report)| (job, Some((report, path))))?,
             None => (job, None),

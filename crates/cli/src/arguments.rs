@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Parser, Subcommand, ValueEnum};
 use spillfold::table::Format;
@@ -219,8 +220,8 @@ pub struct Output {
     /// Where the result goes; it appears whole or not at all. A compression suffix compresses [default: standard output]
     #[arg(short = 'o', long = "output", value_name = "PATH", global = true)]
     pub path: Option<PathBuf>,
-    /// lines, csv, tsv, jsonl or parquet [default: from the name of -o, else as the input]
-    #[arg(long, value_name = "FORMAT", global = true)]
+    /// The result's format [default: from the name of -o, else as the input]
+    #[arg(long, value_name = "FORMAT", value_parser = format(), ignore_case = true, global = true)]
     pub to: Option<Format>,
     /// Replaces an output directory that holds an earlier result
     #[arg(long, global = true)]
@@ -242,8 +243,8 @@ pub struct Output {
 #[derive(Args)]
 #[command(next_help_heading = "Reading")]
 pub struct Reading {
-    /// lines, csv, tsv, jsonl or parquet [default: from the input's name, else lines]
-    #[arg(long, value_name = "FORMAT", global = true)]
+    /// The input's format [default: from its name, else lines]
+    #[arg(long, value_name = "FORMAT", value_parser = format(), ignore_case = true, global = true)]
     pub format: Option<Format>,
     /// What separates cells: one character, or `tab` [default: found from a CSV file's first rows]
     #[arg(short, long, value_name = "C", value_parser = delimiter, global = true)]
@@ -317,6 +318,12 @@ pub fn purpose(matches: &ArgMatches) -> String {
         .iter()
         .map(|id| format!(" {id}={:?}", matches.get_raw(id).into_iter().flatten().collect::<Vec<_>>()));
     [name.into()].into_iter().chain(shown).collect()
+}
+
+fn format() -> impl TypedValueParser<Value = Format> {
+    let [lines, csv, tsv, jsonl, parquet] =
+        ["lines", "csv", "tsv", "jsonl", "parquet"].map(PossibleValue::new);
+    PossibleValuesParser::new([lines, csv, tsv, jsonl.alias("ndjson"), parquet]).try_map(|name| name.parse())
 }
 
 fn delimiter(text: &str) -> Result<u8, &'static str> {

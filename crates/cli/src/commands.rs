@@ -1,5 +1,6 @@
 //! From arguments to a job of the library.
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use spillfold::hadoop::local_path;
@@ -19,13 +20,12 @@ pub fn run(
     purpose: &str,
     cancel: &Cancel,
 ) -> Result<()> {
-    let printed = Error::io("write", "standard output".as_ref());
+    let path = output.path.as_deref().filter(|path| *path != Path::new("-"));
     match command {
-        Command::Completions { shell } => return manual::completions(shell).map_err(printed),
-        Command::Man => return manual::page().map_err(printed),
+        Command::Completions { shell } => return print(&manual::completions(shell), path),
+        Command::Man => return print(&manual::page().expect("memory takes every write"), path),
         _ => {}
     }
-    let path = output.path.as_deref().filter(|path| *path != Path::new("-"));
     let local = |path: &Option<PathBuf>| path.as_ref().map(local_path).transpose();
     let accounts = Accounts { stats: local(&output.stats)?, report: local(&output.report)? };
     let destination = match (&command, path) {
@@ -43,6 +43,14 @@ pub fn run(
         rejects: output.rejects.clone(),
     };
 
+    if options.on_terminal && options.to == Some(Format::Parquet) {
+        return Err(Error::Usage("Parquet is not for a terminal; name a file with -o".into()));
+    }
+    let is_check = matches!(command, Command::Sort { check: true, .. });
+    // People who leave out -o give the output's name last.
+    let last_input =
+        command.inputs().into_iter().skip(1).next_back().filter(|_| output.path.is_none()).cloned();
+
     let bar = Bar::new(output.quiet, path.is_none());
     let job =
         Job::new(config::of(resources, &output)?).owning_process().cancel_with(cancel).output(destination);
@@ -50,16 +58,29 @@ pub fn run(
     let job_paths = command.inputs().into_iter().chain(&output.path);
     accounts.refuse_clashes(&job, job_paths, output.rejects.clone())?;
     let (job, save) = accounts.open(job, title(purpose, &command))?;
-    let result = run_command(command, bar.follow(job), &options)?;
+    let result = run_command(command, bar.follow(job), &options).map_err(|error| match error {
+        Error::InputMissing(path) if last_input.as_ref() == Some(&path) => {
+            let cause = "it does not exist and matches no file; check the path, or put -o before it if it is the output";
+Error::BadInput { path, cause: cause.into() }
+        }
+        other => other,
+    })?;
     let is_watched = bar.is_shown();
     drop(bar);
     if is_watched {
-        summary::print(&result);
+        summary::print(&result, is_check);
     }
     if let Some(path) = output.rejects.as_ref().filter(|_| !output.quiet) {
         summary::print_rejects(&result, path);
     }
     save(&result)
+}
+
+fn print(text: &[u8], path: Option<&Path>) -> Result<()> {
+    match path {
+        Some(path) => std::fs::write(path, text).map_err(Error::io("write", path)),
+        None => io::stdout().write_all(text).map_err(Error::io("write", "standard output".as_ref())),
+    }
 }
 
 /// The command and the names of its first inputs.

@@ -8,15 +8,16 @@ use clap_mangen::Man;
 
 use crate::arguments::Arguments;
 
-pub fn completions(shell: Shell) -> io::Result<()> {
-    // Written at once, since the generator panics if its writer fails.
+const EXIT_STATUS: &str = "0 if the whole result is written, 1 for a failed job, and 2 for wrong usage.";
+
+pub fn completions(shell: Shell) -> Vec<u8> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "spillfold", &mut script);
-    io::stdout().write_all(&script)
+    script
 }
 
 /// One page, with a section for each command and its own options.
-pub fn page() -> io::Result<()> {
+pub fn page() -> io::Result<Vec<u8>> {
     let (program, mut page) = (Arguments::command(), Vec::new());
     let whole = Man::new(program.clone());
     whole.render_title(&mut page)?;
@@ -29,10 +30,17 @@ pub fn page() -> io::Result<()> {
         own.render_options_section(&mut section)?;
         own.render_extra_section(&mut section)?;
         writeln!(page, ".SH \"SPILLFOLD {}\"", command.get_name().to_uppercase())?;
+        if command.get_name() == "streaming" {
+            let lines =
+                crate::streaming::HELP.lines().map(|line| format!("\\&{}\n", line.replace('-', "\\-")));
+            writeln!(page, ".nf\n{}.fi", lines.collect::<String>())?;
+            continue;
+        }
         for line in String::from_utf8_lossy(&section).lines() {
             writeln!(page, "{}", if line.starts_with(".SH") { ".PP" } else { line })?;
         }
     }
     whole.render_options_section(&mut page)?;
-    io::stdout().write_all(&page)
+    writeln!(page, ".SH \"EXIT STATUS\"\n{EXIT_STATUS}")?;
+    Ok(page)
 }

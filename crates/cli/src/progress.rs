@@ -10,7 +10,7 @@ use spillfold::{Job, Phase, Progress};
 /// A job that ends sooner shows no bar.
 const QUIET_START: Duration = Duration::from_millis(200);
 
-/// Shows phase, bytes, rate and time left on a terminal, and clears itself when dropped.
+/// Shows the phase, its progress and the time left on a terminal, and clears itself when dropped.
 pub struct Bar(Option<Arc<Shown>>);
 
 struct Shown {
@@ -18,14 +18,15 @@ struct Shown {
     started: Instant,
     /// The progress last drawn.
     last: Mutex<Option<Progress>>,
-    /// Whether results go to the same screen, which the bar must then leave to them.
+    /// Whether results may reach the same screen, through a pipe too, which the bar must then leave to them.
     shares_screen: bool,
 }
 
 impl Bar {
     /// A bar, unless `quiet` or standard error is no terminal. Say if the job `writes_to_stdout`.
     pub fn new(quiet: bool, writes_to_stdout: bool) -> Self {
-        let shares_screen = writes_to_stdout && io::stdout().is_terminal();
+        let shares_screen =
+            writes_to_stdout && !std::fs::metadata("/dev/stdout").is_ok_and(|found| found.is_file());
         let shown = || Shown {
             bar: ProgressBar::no_length(),
             started: Instant::now(),
@@ -55,11 +56,13 @@ fn look(progress: Progress) -> (&'static str, &'static str) {
         Some(_) => "{prefix:>8} {wide_bar} {bytes}/{total_bytes}  {bytes_per_sec}  {eta} left",
         None => "{prefix:>8} {spinner} {bytes}  {bytes_per_sec}",
     };
+    // Later phases count the bytes of runs, which are neither the input's nor the result's.
+    let share = "{prefix:>8} {wide_bar} {percent}%  {eta} left";
     match progress.phase {
         Phase::Resume => ("checking", "{prefix:>8} {wide_bar} {pos}/{len} kept tasks"),
         Phase::Map => ("reading", bytes),
-        Phase::Merge => ("merging", bytes),
-        Phase::Reduce => ("writing", bytes),
+        Phase::Merge => ("merging", share),
+        Phase::Reduce => ("writing", share),
         Phase::Commit => ("syncing", "{prefix:>8}"),
     }
 }

@@ -78,12 +78,15 @@ fn write_keys(timeline: &Timeline, page: &mut String) -> fmt::Result {
     if timeline.heaviest_keys.is_empty() {
         return writeln!(page, "<p>No key stands out.");
     }
-    writeln!(page, "<table id=keys>\n<tr><th>Key<th>Records, about<th>Share")?;
+    writeln!(page, "<table id=keys>\n<tr><th>Key<th>Sent, about<th>Share")?;
     for (key, count) in &timeline.heaviest_keys {
         let (key, share) = (text(key), 100.0 * *count as f64 / timeline.emitted as f64);
         writeln!(page, "<tr><td class=key>{key}<td>{}<td>{share:.1}%", HumanCount(*count))?;
     }
-    writeln!(page, "</table>\n<p class=note>From a sample of what mappers sent to the sort.")
+    writeln!(
+        page,
+        "</table>\n<p class=note>From a sample of the records that mappers sent to the sort. A row may send several, such as one more for each median."
+    )
 }
 
 /// The time that all workers together spent in a phase.

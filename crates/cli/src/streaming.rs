@@ -10,47 +10,53 @@ use spillfold::{Cancel, Error, Job, key};
 use crate::accounts::Accounts;
 use crate::progress::Bar;
 
-const HELP: &str = "Runs a Hadoop Streaming job on this machine
+pub const HELP: &str = "Runs a Hadoop Streaming job on this machine
 
 Usage: spillfold streaming [OPTION]... -input PATH -output DIR
 
 The job:
-  -input PATH...         Files, directories or globs; repeatable, and a list with commas
-  -output DIR            A new directory
-  -mapper COMMAND        Cut into words as Hadoop does, with no shell [default: pass records on]
-  -combiner COMMAND      Runs on each map task's sorted output
-  -reducer COMMAND       Or NONE for no shuffle, or aggregate [default: pass records on]
-  -numReduceTasks N      The number of partitions [default: 1]
-  -inputformat CLASS     TextInputFormat, KeyValueTextInputFormat, NLineInputFormat,
-                         FixedLengthInputFormat, SequenceFileInputFormat or SequenceFileAsTextInputFormat
-  -outputformat CLASS    TextOutputFormat, SequenceFileOutputFormat or NullOutputFormat
-  -partitioner CLASS     HashPartitioner, KeyFieldBasedPartitioner or TotalOrderPartitioner
-  -io KIND               text or keyonlytext
-  -lazyOutput            Leaves out empty part files
+  -input PATH...        Files, directories or globs; repeat it, or use commas
+  -output DIR           A new directory
+  -mapper COMMAND       Cut into words as Hadoop does, with no shell
+                        [default: pass records on]
+  -combiner COMMAND     Runs on each map task's sorted output
+  -reducer COMMAND      Or NONE for no shuffle, or aggregate
+                        [default: pass records on]
+  -numReduceTasks N     The number of partitions [default: 1]
+  -inputformat CLASS    TextInputFormat, KeyValueTextInputFormat,
+                        NLineInputFormat, FixedLengthInputFormat,
+                        SequenceFileInputFormat, SequenceFileAsTextInputFormat
+  -outputformat CLASS   TextOutputFormat, SequenceFileOutputFormat,
+                        NullOutputFormat
+  -partitioner CLASS    HashPartitioner, KeyFieldBasedPartitioner,
+                        TotalOrderPartitioner
+  -io KIND              text or keyonlytext
+  -lazyOutput           Leaves out empty part files
 
 What the commands find:
-  -files A,B#NAME        Files for each task's directory; also -file PATH
-  -archives A,B#NAME     Zip, jar, tar or tgz files to unpack there
-  -cmdenv NAME=VALUE     An environment variable
+  -files A,B#NAME       Files for each task's directory; also -file PATH
+  -archives A,B#NAME    Zip, jar, tar or tgz files to unpack there
+  -cmdenv NAME=VALUE    An environment variable
 
 Configuration, over the site files of HADOOP_CONF_DIR:
-  -D KEY=VALUE           Sets a property
-  -conf FILE             Reads properties from XML
-  -fs URI                Sets fs.defaultFS, the file system of plain paths
+  -D KEY=VALUE          Sets a property
+  -conf FILE            Reads properties from XML
+  -fs URI               Sets fs.defaultFS, the file system of plain paths
 
 Resources and reports:
-      --memory SIZE      Peak memory of spillfold itself; the commands' memory is theirs
-  -j, --threads N        The most tasks at once [default: the cores that it may use]
-  -T, --temp-dir DIR     Where to spill and run [default: TMPDIR, else /var/tmp]
-      --checkpoint DIR   Keeps finished work, so that after a failure the same command carries on
-      --engine spark     Runs the tasks through spark-submit, on the cluster of --master URL
-      --overwrite        Replaces an earlier result
-      --stats FILE       Writes the counters as JSON
-      --report FILE      Writes a page that shows where the time and memory went
-  -q, --quiet            Shows no progress, status or counters
+      --memory SIZE     Peak memory of spillfold itself, without the commands
+  -j, --threads N       The most tasks at once [default: the cores]
+  -T, --temp-dir DIR    Where to spill and run [default: TMPDIR, else /var/tmp]
+      --checkpoint DIR  Keeps finished work, so that after a failure the same
+                        command carries on
+      --engine spark    Runs the tasks on the cluster of --master URL
+      --overwrite       Replaces an earlier result
+      --stats FILE      Writes the counters as JSON
+      --report FILE     Writes a page that shows where the time and memory went
+  -q, --quiet           Shows no progress, status or counters
 
-Exit status: 0 success, 1 wrong usage or a failed job, 2 a file is missing, 3 invalid configuration,
-5 the job could not start: the output exists, or an input is missing.";
+Exit status: 0 success, 1 wrong usage or a failed job, 2 a file is missing,
+3 invalid configuration, 5 the output exists or an input is missing.";
 
 /// The arguments, without those that only this program knows.
 #[derive(Default)]

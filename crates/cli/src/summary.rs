@@ -7,10 +7,14 @@ use indicatif::HumanCount;
 use spillfold::{Size, Summary};
 
 /// One line for the person at the terminal.
-pub fn print(summary: &Summary) {
+pub fn print(summary: &Summary, is_check: bool) {
     let seconds = summary.elapsed.as_secs_f64();
     let (read, written) = (HumanCount(summary.records_in), HumanCount(summary.records_out));
-    let mut line = format!("{read} records in, {written} out");
+    let mut line = if is_check {
+        format!("{read} records are in order")
+    } else {
+        format!("{read} records in, {written} out")
+    };
     if summary.records_resumed > 0 {
         line += &format!(", {} mapped before", HumanCount(summary.records_resumed));
     }

@@ -20,6 +20,22 @@ fn the_documented_commands_print_what_is_shown() {
 }
 
 #[test]
+fn a_slip_gets_a_message_with_the_way_out() {
+    let sandbox = Sandbox::new();
+    for (command, hint) in [
+        ("sort orders.csv -k id:n", "Only :num and :desc"),
+        ("count events.jsonl -k user.pln", "Check the path"),
+        ("join orders.csv customers.csv -k customer", "--right-key"),
+        ("sort orders.csv out.csv", "put -o before it"),
+        ("sort orders.csv --to jsnol", "jsonl"),
+        ("sort orders.csv --report nowhere/page -o sorted; test -e sorted", "nowhere/page"),
+    ] {
+        let (status, message) = sandbox.run(&format!("spillfold {command}"));
+        assert!(status != Some(0) && message.contains(hint), "{command}: {message}");
+    }
+}
+
+#[test]
 fn each_commands_help_has_an_example_that_runs() {
     let sandbox = Sandbox::new();
     for command in ["words", "sort", "distinct", "count", "group", "top", "join", "split"] {

@@ -60,9 +60,9 @@ fn bash_completes_commands_and_their_options() {
 
 #[test]
 fn the_manual_page_has_each_command_and_the_common_options() {
-    let page = Sandbox::new().output("spillfold man");
+    let page = Sandbox::new().output("spillfold man -o page > /dev/null && cat page");
     assert!(
-        [".TH spillfold 1", "SPILLFOLD JOIN", r"\-\-right\-key", r"\-\-memory"]
+        [".TH spillfold 1", "SPILLFOLD JOIN", r"\-\-right\-key", r"\-\-memory", r"\-mapper", "EXIT STATUS"]
             .iter()
             .all(|text| page.contains(text))
     );

@@ -3,6 +3,8 @@
 use std::ptr::NonNull;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
+use spillfold_error::lock;
+
 type Function<'f, A, R> = dyn Fn(&mut A) -> R + Sync + 'f;
 
 /// Runs `scope` with a `'static` handle to `function`, then waits for the calls that have begun.
@@ -51,7 +53,7 @@ impl<A: ?Sized, R> Loan<A, R> {
     }
 
     fn state(&self) -> MutexGuard<'_, State<A, R>> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.state)
     }
 }
 

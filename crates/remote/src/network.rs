@@ -19,7 +19,9 @@ mod s3;
 mod store;
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
+
+use spillfold_error::lock;
 
 use crate::Options;
 use crate::router::Mount;
@@ -62,8 +64,4 @@ pub fn mount(scheme: &str, authority: &str, options: &Options, shared: &Arc<Shar
     };
     let remote = Remote { store: store?, link, shared: shared.clone(), options: options.clone() };
     Ok(Mount { root: remote.store.root().into(), storage: Arc::new(remote) })
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

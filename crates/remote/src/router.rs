@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use spillfold_error::{Error, Result};
+use spillfold_error::{Error, Result, lock};
 use spillfold_storage::{Local, ReadFile, Rename, Stage, Status, Storage, TemporaryFile, Uri, file_uri};
 
 use crate::{DEFAULT_FS, Options, network};
@@ -130,7 +130,7 @@ impl Router {
             let example = if scheme == "s3" { "s3://BUCKET/PATH" } else { "hdfs://HOST:PORT/PATH" };
             return Err(refusal(&format!("it does not say where; write {example}")));
         }
-        let mut mounts = self.mounts.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut mounts = lock(&self.mounts);
         let name = (scheme, authority.to_owned());
         if let Some(mount) = mounts.get(&name) {
             return Ok(Some(mount.clone()));

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use spillfold_error::{Error, Result, USE_TEMPORARY_FILE};
+use spillfold_error::{Error, Result, USE_TEMPORARY_FILE, lock};
 use spillfold_memory::system;
 use spillfold_storage::{Storage, TemporaryFile};
 
@@ -93,7 +93,7 @@ impl Spills {
     }
 
     /// Whether the spill is too large for the page cache, or large for the disk.
-    pub fn is_tight(&self) -> bool {
+    fn is_tight(&self) -> bool {
         let roomy = *self.roomy_bytes.get_or_init(|| {
             // The input and the output pass through the same cache, and often the same disk.
             let disk = self.storage.free_space(&self.dir).unwrap_or(u64::MAX);
@@ -115,13 +115,13 @@ impl Spills {
 
     /// A file to append a run to, and its length.
     pub(crate) fn borrow_file(&self) -> Result<(Arc<dyn TemporaryFile>, u64)> {
-        let mut idle = self.idle.lock().expect("nothing panics under this lock");
+        let mut idle = lock(&self.idle);
         let open = std::iter::from_fn(|| idle.pop()).find_map(|(file, len)| Some((file.upgrade()?, len)));
         open.map_or_else(|| Ok((self.create()?, 0)), Ok)
     }
 
     pub(crate) fn return_file(&self, file: &Arc<dyn TemporaryFile>, len: u64) {
-        self.idle.lock().expect("nothing panics under this lock").push((Arc::downgrade(file), len));
+        lock(&self.idle).push((Arc::downgrade(file), len));
     }
 
     pub(crate) fn write(&self, file: &dyn TemporaryFile, bytes: &[u8], offset: u64) -> Result<()> {

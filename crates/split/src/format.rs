@@ -103,8 +103,8 @@ pub trait Sink<F: InputFormat + ?Sized> {
     /// Takes a record.
     fn record(&mut self, place: Range<usize>, record: F::Record<'_>) -> Result<()>;
 
-    /// Takes a record that stands for `count` of them. If one of those is bad it takes none, and
-    /// returns false: hand them over one by one instead.
+    /// Takes a record that stands for `count` of them. If one of those is bad it returns false:
+    /// then hand them all over one by one.
     fn batch(&mut self, _place: Range<usize>, _count: usize, _batch: F::Record<'_>) -> Result<bool> {
         Ok(false)
     }

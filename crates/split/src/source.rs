@@ -2,8 +2,9 @@
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use spillfold_error::lock;
 use spillfold_memory::{Loan, lend};
 
 /// An input: a file, a directory, a glob, or something that can be read only once.
@@ -33,7 +34,7 @@ impl Source {
     /// Once `scope` has returned, the source can no longer be read.
     pub fn lend<T>(name: impl Into<PathBuf>, reader: impl Read + Send, scope: impl FnOnce(Self) -> T) -> T {
         let reader = Mutex::new(reader);
-        let read = |buffer: &mut [u8]| reader.lock().unwrap_or_else(PoisonError::into_inner).read(buffer);
+        let read = |buffer: &mut [u8]| lock(&reader).read(buffer);
         lend(&read, |loan| scope(Self::reader(name, Lent(loan.clone()))))
     }
 
@@ -89,7 +90,7 @@ impl Stream {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Reads from the start. If `keep`, what is read can be read again.

@@ -65,7 +65,17 @@ pub(crate) fn unknown(input: &str, names: &[Vec<u8>], name: &[u8]) -> Error {
     let likeness = |other: &Vec<u8>| strsim::jaro_winkler(&plain(name), &plain(other));
     let nearest =
         names.iter().filter(|other| likeness(other) > 0.8).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let suggestion = nearest.map_or(String::new(), |near| format!(" Did you mean {}?", quoted(near)));
+    let goes_on = |mark: u8| {
+        names
+            .iter()
+            .any(|known| name.strip_prefix(&known[..]).is_some_and(|rest| rest.first() == Some(&mark)))
+    };
+    let suggestion = match nearest {
+        _ if goes_on(b':') => " Only :num and :desc may follow a column.".into(),
+        _ if goes_on(b'.') => " Check the path after the first dot.".into(),
+        Some(near) => format!(" Did you mean {}?", quoted(near)),
+        None => String::new(),
+    };
     let mut listed: Vec<String> = names.iter().take(LISTED).map(|name| quoted(name)).collect();
     listed.extend((names.len() > LISTED).then(|| format!("and {} more", names.len() - LISTED)));
     let lower = if names.iter().any(Vec::is_empty) {

@@ -9,6 +9,7 @@ mod header;
 mod input;
 mod join;
 mod key_numbers;
+mod leaders;
 mod rejects;
 mod resort;
 mod rows;

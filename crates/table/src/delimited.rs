@@ -1,19 +1,18 @@
-//! Taking CSV apart, and finding where it can be cut.
+//! Taking CSV apart.
 //!
 //! A quote opens a cell only at the cell's start, and is plain text elsewhere. LF, CRLF and CR end a
-//! record outside quotes. Both halves of this module follow those rules, even through a bad record.
+//! record outside quotes. Scanning and [cutting](cut) follow those rules, even through a bad record.
+
+mod cut;
 
 use std::ops::Range;
 
-use memchr::{memchr, memchr3, memrchr, memrchr2};
+use memchr::{memchr, memrchr};
 use spillfold_memory::simd;
 use spillfold_split::lines::SCAN_SIZE;
 
 /// The most cells that a row may have.
 pub(crate) const MOST_COLUMNS: usize = 100_000;
-
-/// How much of a chunk's end is tried for a foothold, before all of it is scanned.
-const TAIL: usize = 4 << 10;
 
 /// How a file separates and quotes its cells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -260,62 +259,6 @@ impl Dialect {
             [] => true,
         }
     }
-
-    /// The size of the whole records at the start of `bytes`.
-    pub fn whole_records(self, bytes: &[u8]) -> usize {
-        // An LF may yet follow a last CR.
-        let bytes = bytes.strip_suffix(b"\r").unwrap_or(bytes);
-        let mut at = if self.quotes { self.foothold(bytes).unwrap_or(0) } else { 0 };
-        let mut whole = at;
-        loop {
-            let quote = memchr(b'"', &bytes[at..]).filter(|_| self.quotes).map(|quote| at + quote);
-            if let Some(end) = memrchr2(b'\n', b'\r', &bytes[at..quote.unwrap_or(bytes.len())]) {
-                whole = at + end + 1;
-            }
-            let Some(next) = quote.and_then(|quote| self.after_quote(bytes, quote)) else { return whole };
-            at = next;
-        }
-    }
-
-    /// The start of a record near the end of `bytes`, found without reading what comes before.
-    ///
-    /// A line end is either inside quotes or not. Both readings are followed until they agree on a
-    /// record's end, as they do soon after any quoted cell. This keeps the serial work on a chunk small.
-    fn foothold(self, bytes: &[u8]) -> Option<usize> {
-        let mut outside = memrchr2(b'\n', b'\r', &bytes[..bytes.len().checked_sub(TAIL)?])? + 1;
-        let mut inside = self.after_record(bytes, after_closing_quote(bytes, outside)?)?;
-        while inside != outside {
-            let behind = if inside < outside { &mut inside } else { &mut outside };
-            *behind = self.after_record(bytes, *behind)?;
-        }
-        Some(inside)
-    }
-
-    /// Where the record that is outside quotes at `at` ends.
-    fn after_record(self, bytes: &[u8], mut at: usize) -> Option<usize> {
-        loop {
-            at += memchr3(b'"', b'\n', b'\r', &bytes[at..])?;
-            if bytes[at] != b'"' {
-                return Some(at + 1);
-            }
-            at = self.after_quote(bytes, at)?;
-        }
-    }
-
-    /// Where reading goes on after a quote that is not inside a quoted cell.
-    fn after_quote(self, bytes: &[u8], quote: usize) -> Option<usize> {
-        if self.opens_cell(bytes, quote) { after_closing_quote(bytes, quote + 1) } else { Some(quote + 1) }
-    }
-}
-
-fn after_closing_quote(bytes: &[u8], mut at: usize) -> Option<usize> {
-    loop {
-        at += memchr(b'"', &bytes[at..])? + 1;
-        if bytes.get(at) != Some(&b'"') {
-            return Some(at);
-        }
-        at += 1;
-    }
 }
 
 impl Scanned<'_> {
@@ -404,25 +347,5 @@ mod tests {
             regular += quick.len();
         }
         assert!(regular > 100_000, "{regular}");
-    }
-
-    #[test]
-    fn a_cut_is_always_the_last_end_that_the_scan_finds() {
-        let mut rng = fastrand::Rng::with_seed(9);
-        for round in 0..400 {
-            let dialect = Dialect { spaced: round % 2 == 0, ..Dialect::new(b',', true) };
-            let alphabet: &[u8] = [&b"a ,\n\r\""[..], b"aaaaaaaaaaa,,,,\n\n\"", b",\n\""][round % 3];
-            let mut bytes: Vec<u8> =
-                (0..rng.usize(..3 * TAIL)).map(|_| *rng.choice(alphabet).unwrap()).collect();
-            // So that the last record is never whole, and the scan's last start is the cut.
-            bytes.push(b'z');
-            let mut last_start = 0;
-            let note = |record: Scanned| {
-                last_start = record.place.start;
-                Ok::<_, ()>(())
-            };
-            dialect.scan(&bytes, 0, note).unwrap();
-            assert_eq!(dialect.whole_records(&bytes), last_start, "round {round}");
-        }
     }
 }

@@ -276,7 +276,7 @@ impl<S: Sink<Table>> Receiver for RowByRow<'_, S> {
 
 /// Reads a table as [`Grid`]s, for a mapper that works a column at a time.
 ///
-/// If the mapper rejects a grid before it emits anything, it gets each of the rows again as a grid of its own.
+/// If the mapper rejects a grid, it gets every row again as a grid of its own, and must not emit any twice.
 #[derive(Debug)]
 pub struct Grids(pub Table);
 

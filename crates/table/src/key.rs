@@ -13,6 +13,7 @@ use spillfold_memory::Bytes;
 use spillfold_record::{encode_bytes_part, invert};
 
 use crate::decimal::Decimal;
+use crate::number::Number;
 use crate::{ReadOptions, Row};
 pub(crate) use number::{decode_number, encode_number};
 
@@ -24,6 +25,8 @@ pub(crate) struct Part {
     /// The type by which it is ordered, if it is neither as text nor as a number.
     pub typed: Option<Type>,
     pub descending: bool,
+    /// Whether a cell without a value comes last in either direction. Such a part cannot be decoded.
+    pub empty_last: bool,
 }
 
 /// How rows become keys.
@@ -93,11 +96,15 @@ impl RowKey {
             }
         }
         for part in &self.parts {
+            let number = part.numeric.then(|| options.number_in(row, part.column)).transpose()?;
+            if part.empty_last {
+                out.push(part.is_empty(row, number.as_ref()).into());
+            }
             let start = out.len();
             if let Some(kind) = part.typed {
                 kind.write_key(row.plain(part.column), out);
-            } else if part.numeric {
-                encode_number(&options.number_in(row, part.column)?, out);
+            } else if let Some(number) = &number {
+                encode_number(number, out);
             } else if row.type_of(part.column).is_some_and(|kind| !kind.is_bytes()) {
                 // Such text has nothing to escape.
                 row.write_text(part.column, out);
@@ -186,6 +193,16 @@ impl RowKey {
 }
 
 impl Part {
+    /// Whether a row has no value here. A part that is numeric has been read as `number`.
+    #[inline(always)]
+    pub fn is_empty(self, row: &Row<'_>, number: Option<&Number>) -> bool {
+        match number {
+            Some(number) => matches!(number, Number::Empty),
+            None if self.typed.is_some() => row.is_null(self.column),
+            None => row.cell(self.column).is_empty(),
+        }
+    }
+
     #[inline]
     fn len_in(self, encoded: &[u8]) -> usize {
         let flip = if self.descending { u8::MAX } else { 0 };

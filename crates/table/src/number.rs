@@ -54,6 +54,20 @@ impl ReadOptions {
         if self.decimal_comma { b',' } else { b'.' }
     }
 
+    /// Whether `text` is one of those that stand for an empty cell.
+    #[inline(always)]
+    pub(crate) fn is_missing(&self, text: &[u8]) -> bool {
+        self.missing.iter().any(|missing| missing.as_bytes() == text)
+    }
+
+    /// The mantissa and scale of each such text that is itself a number, such as -999.
+    pub(crate) fn missing_numbers(&self) -> impl Iterator<Item = (i64, u8)> {
+        self.missing.iter().filter_map(|text| match plain(text.as_bytes(), self.point())? {
+            Number::Small(mantissa, scale) => Some((mantissa, scale)),
+            _ => None,
+        })
+    }
+
     /// A column of `row` as a number.
     #[inline(always)]
     pub(crate) fn number_in(&self, row: &Row<'_>, column: usize) -> Result<Number, BadRecord> {
@@ -99,7 +113,9 @@ impl ReadOptions {
     /// The text at `place` as a number, if it is one.
     #[inline(always)]
     pub(crate) fn number_at(&self, data: &[u8], place: Range<usize>) -> Option<Number> {
-        if let (mantissa, scale @ ..NOT_SHORT) = Numeral::at(data, place.clone()).read(self.point()) {
+        if let (mantissa, scale @ ..NOT_SHORT) = Numeral::at(data, place.clone()).read(self.point())
+            && !self.is_missing(&data[place.clone()])
+        {
             return Some(Number::Small(mantissa, scale));
         }
         self.number(&data[place])
@@ -108,7 +124,7 @@ impl ReadOptions {
     /// `text` as a number, if it is one.
     pub(crate) fn number(&self, text: &[u8]) -> Option<Number> {
         let text = text.trim_ascii();
-        if text.is_empty() || self.missing.iter().any(|missing| missing.as_bytes() == text) {
+        if text.is_empty() || self.is_missing(text) {
             return Some(Number::Empty);
         }
         plain(text, self.point())

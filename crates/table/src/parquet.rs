@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use spillfold_cell::{ColumnType, Type};
 use spillfold_engine::Job;
-use spillfold_error::{Error, Result, quoted};
+use spillfold_error::{Error, Result, lock, quoted};
 use spillfold_memory::Bytes;
 use spillfold_parquet::{Batch, Footer, Selection, Writer};
 use spillfold_split::{Chunker, Indexed, StoredFile};
@@ -42,7 +42,7 @@ impl Table {
     }
 
     fn prepare(&self, file: &StoredFile<'_>) -> Result<Arc<Prepared>> {
-        let latest = || self.latest.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let latest = || lock(&self.latest.0);
         let identity = (file.file.path.clone(), file.file.version);
         if let Some(prepared) = latest().as_ref().filter(|prepared| prepared.file == identity) {
             return Ok(prepared.clone());
@@ -124,7 +124,7 @@ impl Indexed<Layout> for Table {
         let prepared = self.prepare(&file)?;
         if Some(range.end) == file.file.len {
             // Its memory is counted only while the file is read.
-            let mut latest = self.latest.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut latest = lock(&self.latest.0);
             latest.take_if(|latest| Arc::ptr_eq(latest, &prepared));
         }
         Ok(prepared.selection.clone().open(file, range).map(|rows| (prepared.layout.clone(), rows)))

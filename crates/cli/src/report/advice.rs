@@ -23,7 +23,7 @@ pub fn of(summary: &Summary, timeline: &Timeline, settings: &Settings) -> Vec<St
         {
             " One thread merges them all. If it stands for a missing value, leave those records out first."
         } else {
-            ""
+            " They are added up as they are read, so that costs no time."
         };
         advice.push(format!(
             "{which} holds {}% of the records.{effect}",

@@ -117,7 +117,11 @@ impl<'a> Rows<'a> {
         let spans = |column: &ColumnReader| {
             column.spans[rows.clone()].iter().map(|span| span.size.max(1) as usize).sum::<usize>()
         };
-        simd::widest(|| self.columns.iter().map(spans).sum::<usize>()).max(rows.len())
+        simd::widest(
+            #[inline(always)]
+            || self.columns.iter().map(spans).sum::<usize>(),
+        )
+        .max(rows.len())
     }
 
     /// Makes a chunk of some decoded rows, whose cells have `size` bytes.

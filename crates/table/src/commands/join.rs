@@ -17,7 +17,7 @@ use spillfold_split::{Listing, Source};
 use super::input::{TableInput, format_of};
 use super::rows::{Out, end_line};
 use super::{Options, rejects};
-use crate::key::RowKey;
+use crate::key::{Part, RowKey};
 use crate::{Format, ReadOptions, Row};
 use filter::Filter;
 use layout::Layout;
@@ -80,12 +80,9 @@ impl Side<'_> {
     /// Whether the row can match any other.
     #[inline(always)]
     fn has_key(&self, row: &Row<'_>) -> bool {
-        self.nulls
-            || self.key.parts.iter().all(|part| match part.numeric {
-                _ if part.typed.is_some() => !row.is_null(part.column),
-                true => !matches!(self.options.number_in(row, part.column), Ok(crate::number::Number::Empty)),
-                false => !row.cell(part.column).is_empty(),
-            })
+        let number =
+            |part: &Part| part.numeric.then(|| self.options.number_in(row, part.column).ok()).flatten();
+        self.nulls || self.key.parts.iter().all(|part| !part.is_empty(row, number(part).as_ref()))
     }
 }
 
@@ -152,8 +149,15 @@ impl Join {
     /// Both keys, with `:num` and `:desc` on either side applied to both.
     fn keys(&self, left: &mut TableInput<'_>, right: &mut TableInput<'_>) -> Result<(RowKey, RowKey)> {
         let mut left_key = left.key_or_record(&self.key)?;
-        let mut right_key =
-            right.key_or_record(if self.right_key.is_empty() { &self.key } else { &self.right_key })?;
+        let mut right_key = match &self.right_key[..] {
+            [] => right.key_or_record(&self.key).map_err(|error| match error {
+                Error::Usage(problem) => {
+                    Error::Usage(format!("{problem}; give its own name with --right-key"))
+                }
+                other => other,
+            })?,
+            own => right.key_or_record(own)?,
+        };
         if left_key.parts.len() != right_key.parts.len() {
             return Err(Error::Usage("-k and --right-key must name the same number of columns".into()));
         }

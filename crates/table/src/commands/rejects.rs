@@ -1,10 +1,10 @@
 //! Saving bad records, in input order whatever the threads.
 
 use std::io::Write;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use spillfold_engine::{Job, Rejected};
-use spillfold_error::{Error, Result, TaskResult};
+use spillfold_error::{Error, Result, TaskResult, lock};
 use spillfold_memory::Bytes;
 use spillfold_output::Destination;
 use spillfold_record::block::Draft;
@@ -68,11 +68,11 @@ pub(super) fn attach<'a>(job: Job<'a>, options: &Options, inputs: &[&Listing]) -
         (&*place.path.to_string_lossy(), place.line.unwrap_or(0), place.offset, cause, bytes)
             .encode(&mut record)?;
         draft.finish(&mut record);
-        let mut spool = spool.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spool = lock(&spool);
         Ok(spool.as_mut().expect("it is taken after the map").write_all(&record)?)
     };
     let save = move || {
-        let spool = gathered.lock().unwrap_or_else(PoisonError::into_inner).take().expect("it is taken once");
+        let spool = lock(&gathered).take().expect("it is taken once");
         let input = resort::input(spool)?.map(|(position, reject), out| {
             out.emit(position, reject);
             Ok(())

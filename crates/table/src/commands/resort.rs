@@ -9,8 +9,8 @@ use spillfold_run::Spool;
 use spillfold_split::{Chunk, Head, InputFormat, Sink, Source};
 
 use super::key_numbers::KeyNumbers;
+use super::leaders::Leaders;
 use super::rows::{Out, end_line, write_line};
-use super::top::Leaders;
 
 /// The order of the second job: by the keys that the first gives its lines, and then as it wrote them.
 #[derive(Clone, Copy)]

@@ -1,15 +1,13 @@
 //! `top`.
 
-use std::collections::BinaryHeap;
-
 use spillfold_engine::{Job, Mapper, Summary};
 use spillfold_error::{Result, TaskResult};
 use spillfold_memory::Bytes;
-use spillfold_record::block::load_short;
 
 use super::Options;
 use super::input::TableInput;
 use super::key_numbers::{KeyNumbers, Outcome};
+use super::leaders::{Leaders, Rank, rank_of};
 use super::rows::{Out, Rows, write_line};
 use crate::key::RowKey;
 use crate::{Grid, Grids};
@@ -19,7 +17,7 @@ use crate::{Grid, Grids};
 pub struct Top {
     /// The columns that make a group. With none, all rows are one.
     pub key: Vec<String>,
-    /// The columns that order a group. Rows that tie keep their input order.
+    /// The columns that order a group. Empty cells come last, and rows that tie keep their input order.
     pub by: Vec<String>,
     /// How many rows of each group to write.
     pub count: u64,
@@ -29,7 +27,8 @@ impl Top {
     /// Runs the command.
     pub fn run(&self, job: Job<'_>, options: &Options) -> Result<Summary> {
         let (job, mut input) = TableInput::of_job(job, options)?;
-        let (rows, header, group) = Rows::grouped(&mut input, &self.key, &self.by)?;
+        let (mut rows, header, group) = Rows::grouped(&mut input, &self.key, &self.by)?;
+        rows.key.parts[group.parts.len()..].iter_mut().for_each(|part| part.empty_last = true);
         let (job, files) = input.read(job)?;
         let memory = KeyNumbers::memory(&job.settings()?);
         let order = RowKey::new(rows.key.parts[group.parts.len()..].into()).closed();
@@ -37,7 +36,8 @@ impl Top {
             rows: &rows,
             order: &order,
             count: self.count,
-            groups: KeyNumbers::new(&group, memory, Leaders::memory(self.count)),
+            groups: KeyNumbers::new(&group, memory / 2, size_of::<Leaders>()),
+            most_leaders: memory / 2 / Leaders::memory(self.count),
             leaders: Vec::new(),
             rank: Bytes::new(),
             ranks: Vec::new(),
@@ -64,8 +64,9 @@ struct Candidates<'a> {
     order: &'a RowKey,
     count: u64,
     groups: KeyNumbers,
-    /// For each numbered group.
+    /// For each numbered group, as far as there is memory.
     leaders: Vec<Leaders>,
+    most_leaders: usize,
     rank: Bytes,
     ranks: Vec<Rank>,
     /// How many rows of a rejected grid had been dealt with. They come again, one by one.
@@ -85,7 +86,7 @@ impl Candidates<'_> {
                 }
             }
         }
-        self.leaders.resize_with(self.groups.count(), || Leaders::new(self.count));
+        self.leaders.resize_with(self.groups.count().min(self.most_leaders), || Leaders::new(self.count));
         self.ranks.clear();
         for row in grid.rows() {
             self.order.encode(&row, self.rows.options, &mut self.rank)?;
@@ -109,7 +110,8 @@ impl Mapper<Grids> for Candidates<'_> {
         self.rank.clear();
         let is_ranked = self.prepare(&grid)?;
         for index in 0..grid.count() {
-            let leaders = is_ranked.then(|| &mut self.leaders[self.groups.numbers[index] as usize]);
+            let leaders =
+                is_ranked.then(|| self.leaders.get_mut(self.groups.numbers[index] as usize)).flatten();
             if leaders.as_ref().is_none_or(|leaders| leaders.admit(self.ranks[index])) {
                 self.rows.emit(&grid.row(index), &[], out).inspect_err(|_| self.done = index)?;
                 // Only now, since a row that is rejected must not keep others out.
@@ -117,48 +119,5 @@ impl Mapper<Grids> for Candidates<'_> {
             }
         }
         Ok(())
-    }
-}
-
-/// The start of a row's place in an order. It is never above the whole, and where two differ, so do their wholes.
-type Rank = u128;
-
-/// The first of `len` bytes as a number that sorts as they do.
-#[inline(always)]
-fn rank_of(padded: &[u8], len: usize) -> Rank {
-    load_short(padded, 0, len).swap_bytes()
-}
-
-/// The best ranks that one worker has seen in one group. A row that is behind enough of them need not be sorted.
-pub(super) struct Leaders {
-    ranks: BinaryHeap<Rank>,
-    /// The worst of them once there are enough, and until then the worst of all.
-    bar: Rank,
-}
-
-impl Leaders {
-    /// The memory for `count` leaders, with what the allocator adds.
-    pub fn memory(count: u64) -> usize {
-        (count as usize).saturating_mul(size_of::<Rank>()).saturating_add(size_of::<Self>() + 32)
-    }
-
-    pub fn new(count: u64) -> Self {
-        Self { ranks: BinaryHeap::with_capacity(count.max(1) as usize), bar: Rank::MAX }
-    }
-
-    #[inline(always)]
-    pub fn admit(&self, rank: Rank) -> bool {
-        rank <= self.bar
-    }
-
-    /// Takes a rank that is admitted, and keeps `count` in all.
-    pub fn add(&mut self, rank: Rank, count: u64) {
-        if self.ranks.len() as u64 >= count {
-            self.ranks.pop();
-        }
-        self.ranks.push(rank);
-        if self.ranks.len() as u64 >= count {
-            self.bar = *self.ranks.peek().expect("one has been pushed");
-        }
     }
 }

@@ -26,7 +26,7 @@ impl Column {
         self.has_long = false;
         if let Some(kind) = grid.type_of(column).filter(|kind| !kind.is_bytes()) {
             self.read_plain(grid, column, kind, options);
-        } else if self.read_short(grid, column, options.point()) {
+        } else if self.read_short(grid, column, options.point()) | self.doubt(options.missing_numbers()) {
             let mut from = 0;
             while let Some(short) = memchr::memchr(NOT_SHORT, &self.scales[from..]) {
                 let (index, row) = (from + short, grid.row(from + short));
@@ -66,6 +66,17 @@ impl Column {
                 worst == NOT_SHORT
             },
         )
+    }
+
+    /// Leaves the cells with these values as [`NOT_SHORT`], and returns whether there are any values.
+    fn doubt(&mut self, numbers: impl Iterator<Item = (i64, u8)>) -> bool {
+        numbers.fold(false, |_, number| {
+            let cells = self.mantissas.iter().zip(&mut self.scales);
+            cells
+                .filter(|(mantissa, scale)| (**mantissa, **scale) == number)
+                .for_each(|(_, scale)| *scale = NOT_SHORT);
+            true
+        })
     }
 
     #[inline(never)]

@@ -206,10 +206,9 @@ impl<'o> Plan<'o> {
     /// A cell that aggregates do not skip.
     #[inline]
     pub fn text<'r>(&self, row: &Row<'r>, column: usize) -> Option<&'r [u8]> {
-        let is_missing = |text: &[u8]| self.options.missing.iter().any(|missing| missing.as_bytes() == text);
         match row.type_of(column) {
-            Some(kind) => row.plain(column).filter(|text| !kind.is_bytes() || !is_missing(text)),
-            None => Some(row.cell(column)).filter(|text| !text.is_empty() && !is_missing(text)),
+            Some(kind) => row.plain(column).filter(|text| !kind.is_bytes() || !self.options.is_missing(text)),
+            None => Some(row.cell(column)).filter(|text| !text.is_empty() && !self.options.is_missing(text)),
         }
     }
 

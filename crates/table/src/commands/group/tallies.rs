@@ -74,17 +74,17 @@ impl<'p> Tallies<'p> {
 
     /// Adds all rows of a grid, whose `columns` of numbers have been read, or none of them.
     pub fn add(&mut self, grid: &Grid<'_>, columns: &[Column], out: &mut Out<'_>) -> Result<bool, BadRecord> {
+        if !self.numbers.iter_mut().zip(columns).all(|(tally, column)| tally.prepare(column)) {
+            return Ok(false);
+        }
         let position = position_of(&grid.row(0), out);
         let goes_back = std::mem::replace(&mut self.position, position) > position;
         if goes_back && !self.plan.slots.picks.is_empty()
             || self.all_rows > i32::MAX as usize
             || self.starts.len() > self.most_starts
-            || self.numbers.iter().zip(columns).any(|(tally, column)| tally.is_coarser_than(column))
+            || self.numbers.iter().any(Tally::is_too_coarse)
         {
             self.emit(out);
-        }
-        if !self.numbers.iter_mut().zip(columns).all(|(tally, column)| tally.prepare(column)) {
-            return Ok(false);
         }
         loop {
             match self.keys.number(grid) {

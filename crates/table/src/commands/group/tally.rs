@@ -12,8 +12,9 @@ const MOST_FOR_SQUARES: i64 = 1 << 46;
 pub(super) struct Tally {
     /// All values are brought to this many decimals, which is the most that any has had.
     scale: u8,
-    /// The current grid's values at that scale, and whether all had it.
+    /// The current grid's values, their scale, and whether all had it.
     values: Vec<i64>,
+    values_scale: u8,
     is_regular: bool,
     exceptions: Vec<Exceptions>,
     /// Each of these has an entry for each key, if it is wanted.
@@ -40,6 +41,7 @@ impl Tally {
         Self {
             scale: 0,
             values: Vec::new(),
+            values_scale: 0,
             is_regular: true,
             exceptions: Vec::new(),
             sums: wanted(measures, Measure::Sum),
@@ -56,15 +58,15 @@ impl Tally {
             + 8 * count(self.least.is_some(), self.greatest.is_some())
     }
 
-    /// Whether `column` has more decimals than the tally, which must then be emptied first.
-    pub fn is_coarser_than(&self, column: &Column) -> bool {
-        finest(column) > self.scale
+    /// Whether the prepared values have more decimals than the totals, which must then be cleared first.
+    pub fn is_too_coarse(&self) -> bool {
+        self.values_scale > self.scale
     }
 
-    /// Brings a column to the tally's scale, and returns whether it fits.
+    /// Brings a column to one scale, and returns whether it fits.
     pub fn prepare(&mut self, column: &Column) -> bool {
-        self.scale = self.scale.max(finest(column));
-        let (scale, mut fits) = (self.scale, !column.has_long);
+        self.values_scale = self.scale.max(finest(column));
+        let (scale, mut fits) = (self.values_scale, !column.has_long);
         self.is_regular = column.scales.iter().fold(true, |all, own| all & (*own == scale));
         self.values.clear();
         if self.is_regular {
@@ -78,13 +80,18 @@ impl Tally {
             }));
         }
         let is_small = |value: &i64| (-MOST_FOR_SQUARES..MOST_FOR_SQUARES).contains(value);
-        let all_are_small =
-            || simd::widest(|| self.values.iter().fold(true, |all, value| all & is_small(value)));
+        let all_are_small = || {
+            simd::widest(
+                #[inline(always)]
+                || self.values.iter().fold(true, |all, value| all & is_small(value)),
+            )
+        };
         fits && (self.squares.is_none() || all_are_small())
     }
 
     /// Adds the prepared `column`, whose rows have the keys `numbers`, all below `keys`.
     pub fn add(&mut self, column: &Column, numbers: &[u32], keys: usize) {
+        self.scale = self.values_scale;
         let rows = || numbers.iter().map(|number| *number as usize).zip(self.values.iter().copied());
         if let Some(sums) = &mut self.sums {
             sums.resize(keys, 0);

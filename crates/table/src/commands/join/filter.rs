@@ -9,7 +9,7 @@ use foldhash::fast::FixedState;
 use foldhash::quality::RandomState;
 use spillfold_engine::fold::First;
 use spillfold_engine::{Emitter, Job, Mapper};
-use spillfold_error::{Error, Result, TaskResult};
+use spillfold_error::{Error, Result, TaskResult, lock};
 use spillfold_memory::Bytes;
 use spillfold_output::Destination;
 
@@ -64,7 +64,7 @@ impl Filter {
         let hashes = Mutex::new(Vec::new());
         let new = || Hashing { side, hasher: &hasher, key: Bytes::new() };
         let gather = survey.map_inputs([files.map_with(new)]).fold(First).reduce_each(|hash, (), _| {
-            let mut hashes = hashes.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut hashes = lock(&hashes);
             if hashes.len() <= most_keys {
                 hashes.push(hash);
             }
