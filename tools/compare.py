@@ -73,9 +73,8 @@ def fastest_peer(
 
     def time(peer: str, rounds: int, patience: float) -> Timing | None:
         again = [sys.executable, __file__, "--data", options.data, "--seed", str(options.seed)]
-        piped = task.tables[0].path if task.case.is_piped else None
         command = [*again, "--act-as", peer, name, task.output.parent]
-        return best_of(rounds, command, task.output, own_clock=True, patience=patience, piped=piped)
+        return best_of(rounds, command, task.output, own_clock=True, patience=patience, piped=task.piped, warm=task.warm)
 
     timings: dict[str, Timing] = {}
     for peer in peers:
@@ -98,7 +97,7 @@ def compare(name: str, scratch: Path, last: Result | None, options: argparse.Nam
     """The result, or what went wrong."""
     task = task_of(name, scratch, options)
     case, first = task.case, task.tables[0]
-    ours = best_of(options.rounds, our_command(task), task.output, piped=first.path if case.is_piped else None)
+    ours = best_of(options.rounds, our_command(task), task.output, piped=task.piped, warm=task.warm)
     if ours is None or ours.peak_mebibytes > (case.mebibytes or ours.peak_mebibytes):
         return "spillfold failed or passed its memory"
     answer = digest(task, has_header=first.has_header)

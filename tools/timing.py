@@ -55,11 +55,17 @@ def best_of(
     own_clock: bool = False,
     patience: float = 600,
     piped: Path | None = None,
+    warm: Sequence[Path] = (),
 ) -> Timing | None:
-    """The quickest of some runs. With `own_clock` the command prints its time, which leaves its start-up out."""
+    """The quickest of some runs. With `own_clock` the command prints its time, which leaves its start-up out.
+
+    The files of `warm` are read into the page cache before each.
+    """
     timings = []
     for _ in range(rounds):
         subprocess.run(["rm", "-rf", output], check=True)
+        for path in warm:
+            subprocess.run(["find", path, "-type", "f", "-exec", "cat", "{}", "+"], stdout=subprocess.DEVNULL, check=True)
         os.sync()
         timing = run(command, patience, piped)
         if timing is None:

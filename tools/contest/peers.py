@@ -25,6 +25,15 @@ class Task:
     def format(self) -> str:
         return self.output.suffix[1:]
 
+    @property
+    def piped(self) -> Path | None:
+        return self.tables[0].path if self.case.is_piped else None
+
+    @property
+    def warm(self) -> list[Path]:
+        """The inputs, unless they are too large for the page cache."""
+        return [table.path for table in self.tables if self.case.size < 5 * 10**9]
+
     def files(self, table: Table) -> str:
         return "/dev/stdin" if self.case.is_piped else table.files
 

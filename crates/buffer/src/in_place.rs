@@ -5,9 +5,7 @@ use spillfold_memory::simd::{prefetch, prefetch_all};
 use spillfold_memory::{Bytes, PADDING};
 use spillfold_record::block::{Draft, Span, load, same_key};
 
-use crate::index::{
-    BUCKET_SIZE, EARLY_RECORDS, EARLY_SIZE, Early, Index, Lookup, Probe, SHORT_KEY, Table, head,
-};
+use crate::index::{BUCKET_SIZE, Lookup, Probe, SHORT_KEY, Table, head};
 use crate::{Batch, Buffer, RawFold, Ties};
 
 /// The index grows at this many keys for each bucket.
@@ -77,34 +75,6 @@ fn add_guessed<'p, F: RawFold>(
     Ok(probes)
 }
 
-/// Sets the guess of each probe, and starts to fetch its record.
-#[inline(always)]
-fn guess(
-    region: &[u8],
-    table: Table,
-    early: Option<&[u8; EARLY_SIZE]>,
-    is_cached: bool,
-    probes: &mut [Probe],
-) {
-    let buckets = region[table.start..].as_chunks::<BUCKET_SIZE>().0;
-    if is_cached {
-        return probes.iter_mut().for_each(|probe| {
-            probe.guess = table.guess(buckets, probe.hash);
-            prefetch(region, probe.guess as usize + 8);
-        });
-    }
-    let (mut late, mut count) = ([0u8; GROUP], 0);
-    for (index, probe) in probes.iter_mut().enumerate() {
-        probe.guess = early.map_or(u32::MAX, |entries| Early::guess(entries, probe.hash));
-        late[count % GROUP] = index as u8;
-        count += usize::from(probe.guess as usize >= EARLY_RECORDS);
-    }
-    let late = || late[..count].iter().map(|index| usize::from(*index));
-    prefetch_all(region, late().map(|index| table.bucket(probes[index].hash, 0)));
-    late().for_each(|index| probes[index].guess = table.guess(buckets, probes[index].hash));
-    prefetch_all(region, late().flat_map(|index| [0, 20].map(|step| probes[index].guess as usize + step)));
-}
-
 enum Outcome {
     Done,
     /// The key has a new record, which later values must go to.
@@ -147,9 +117,22 @@ impl Buffer {
                 count += 1;
             }
             let probes = &mut probes[..count];
-            // An early record need not be its key's latest.
-            let early = region.last_chunk().filter(|_| F::COMMUTATIVE && self.index.has_early());
-            guess(region, table, early, is_cached, probes);
+            if !is_cached {
+                prefetch_all(region, probes.iter().map(|probe| table.bucket(probe.hash, 0)));
+            }
+            let buckets = region[table.start..].as_chunks::<BUCKET_SIZE>().0;
+            for probe in probes.iter_mut() {
+                probe.guess = table.guess(buckets, probe.hash);
+                if is_cached {
+                    prefetch(region, probe.guess as usize + 8);
+                }
+            }
+            if !is_cached {
+                prefetch_all(
+                    region,
+                    probes.iter().flat_map(|probe| [0, 20].map(|step| probe.guess as usize + step)),
+                );
+            }
             if let Some(stopped) = self.fold_group(fold, padded, probes)? {
                 return Ok(stopped);
             }
@@ -238,7 +221,7 @@ impl Buffer {
             self.build_index(self.index.first_buckets);
         } else if self.index.keys > self.index.buckets * MOST_LOAD {
             let buckets = self.index.buckets * 2;
-            if self.used + 2 * PADDING + batch.block.len() + Index::size_of(buckets) <= self.region.len() {
+            if self.used + 2 * PADDING + batch.block.len() + buckets * BUCKET_SIZE <= self.region.len() {
                 self.build_index(buckets);
             }
         }
@@ -273,9 +256,6 @@ impl Buffer {
             for (offset, span, hash) in group.drain(..) {
                 let lookup = table.find(&self.region, hash, &self.region, span);
                 self.index.keys += lookup.point_to(&mut self.region, hash, offset);
-                if let Some(entries) = self.region.last_chunk_mut().filter(|_| self.index.has_early()) {
-                    Early::offer(entries, hash, offset);
-                }
             }
         }
     }

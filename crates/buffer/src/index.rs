@@ -5,7 +5,6 @@
 //! switched off where keys seldom repeat.
 //!
 //! Records lie in the order in which their keys were first seen, so frequent keys share cache lines.
-//! Their buckets do not, so a large index ends with a small [`Early`] one for the first records.
 
 use std::hash::{BuildHasher, Hasher};
 
@@ -20,12 +19,6 @@ const LOW_BITS: u64 = 0x0101_0101_0101;
 const MOST_PROBES: usize = 4;
 /// A key this short fits in 16 bytes with its record's header.
 pub(crate) const SHORT_KEY: usize = 14;
-
-/// An index with this many buckets has an [`Early`] one too.
-const LARGE: usize = 128 << 10;
-pub(crate) const EARLY_SIZE: usize = 256 << 10;
-/// The records that start before this are early. An entry has their offset below a fingerprint.
-pub(crate) const EARLY_RECORDS: usize = 1 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Index {
@@ -58,15 +51,7 @@ impl Index {
     }
 
     pub fn size(&self) -> usize {
-        Self::size_of(self.buckets)
-    }
-
-    pub fn size_of(buckets: usize) -> usize {
-        buckets * BUCKET_SIZE + if buckets >= LARGE { EARLY_SIZE } else { 0 }
-    }
-
-    pub fn has_early(&self) -> bool {
-        self.buckets >= LARGE
+        self.buckets * BUCKET_SIZE
     }
 
     pub fn restart(&mut self) {
@@ -138,34 +123,6 @@ const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 pub(crate) struct Table {
     pub start: usize,
     pub mask: usize,
-}
-
-/// A slot for each hash, which the first record to want it keeps. It saves frequent keys the search for a page.
-pub(crate) struct Early;
-
-impl Early {
-    /// Where the entry of `hash` is, and what it is without an offset.
-    #[inline(always)]
-    fn slot(hash: u64) -> (usize, u32) {
-        (
-            (hash >> 24) as usize % (EARLY_SIZE / 4) * 4,
-            ((hash >> 32) as u32 | 1 << 31) & !(EARLY_RECORDS as u32 - 1),
-        )
-    }
-
-    pub fn offer(entries: &mut [u8; EARLY_SIZE], hash: u64, offset: usize) {
-        let (at, fingerprint) = Self::slot(hash);
-        if offset < EARLY_RECORDS && load(entries, at) == [0; 4] {
-            entries[at..at + 4].copy_from_slice(&(fingerprint | offset as u32).to_le_bytes());
-        }
-    }
-
-    /// The record that probably has the key, or else a number from [`EARLY_RECORDS`] up.
-    #[inline(always)]
-    pub fn guess(entries: &[u8; EARLY_SIZE], hash: u64) -> u32 {
-        let (at, fingerprint) = Self::slot(hash);
-        u32::from_le_bytes(load(entries, at)) ^ fingerprint
-    }
 }
 
 /// Never 0, which marks a free slot.
