@@ -292,7 +292,12 @@ pub fn same_key(a: &[u8], a_span: Span, b: &[u8], b_span: Span) -> bool {
     let len = a_span.key_len();
     let differing = load_short(a, a_span.key, len) ^ load_short(b, b_span.key, len);
     // One branch for both tests: either alone is hard to predict.
-    (differing == 0) & (len == b_span.key_len()) && (len <= 16 || a_span.key(a) == b_span.key(b))
+    (differing == 0) & (len == b_span.key_len())
+        && match len {
+            ..=16 => true,
+            17..=32 => load::<16>(a, a_span.value - 16) == load::<16>(b, b_span.value - 16),
+            _ => a_span.key(a) == b_span.key(b),
+        }
 }
 
 #[cfg(test)]
