@@ -74,7 +74,9 @@ def fastest_peer(
     def time(peer: str, rounds: int, patience: float) -> Timing | None:
         again = [sys.executable, __file__, "--data", options.data, "--seed", str(options.seed)]
         command = [*again, "--act-as", peer, name, task.output.parent]
-        return best_of(rounds, command, task.output, own_clock=True, patience=patience, piped=task.piped, warm=task.warm)
+        return best_of(
+            rounds, command, task.output, own_clock=True, patience=patience, piped=task.piped, warm=task.warm
+        )
 
     timings: dict[str, Timing] = {}
     for peer in peers:

@@ -65,7 +65,9 @@ def best_of(
     for _ in range(rounds):
         subprocess.run(["rm", "-rf", output], check=True)
         for path in warm:
-            subprocess.run(["find", path, "-type", "f", "-exec", "cat", "{}", "+"], stdout=subprocess.DEVNULL, check=True)
+            subprocess.run(
+                ["find", path, "-type", "f", "-exec", "cat", "{}", "+"], stdout=subprocess.DEVNULL, check=True
+            )
         os.sync()
         timing = run(command, patience, piped)
         if timing is None:

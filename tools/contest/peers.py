@@ -136,7 +136,11 @@ def run_polars(task: Task) -> None:
         else:
             separator, quote = ("|", None) if table.format == "txt" else (",", '"')
             rows = polars.scan_csv(
-                sys.stdin.buffer.read() if task.case.is_piped else files, has_header=table.has_header, separator=separator, quote_char=quote, schema=schema
+                sys.stdin.buffer.read() if task.case.is_piped else files,
+                has_header=table.has_header,
+                separator=separator,
+                quote_char=quote,
+                schema=schema,
             )
         session.register(table.name, rows)
     result = session.execute(task.sql("Polars"))
