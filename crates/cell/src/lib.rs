@@ -4,6 +4,7 @@
 //! input to the output. It becomes [text](Type::write_text) only where text is written, and
 //! [bytes that sort](Type::write_key) only in a key. A null is `None`.
 
+pub mod batch;
 mod order;
 pub mod packed;
 mod text;

@@ -1,7 +1,7 @@
 //! Parquet files, read and written within a memory limit.
 //!
 //! A [`Footer`] names the columns of a file. A [`Selection`] of them decodes the row groups of a
-//! split into [`Batch`]es of rows, and a [`Writer`] turns rows into files.
+//! split into [batches](spillfold_cell::batch) of rows, and a [`Writer`] turns rows into files.
 //!
 //! The `parquet` crate reads and writes schemas and the metadata of row groups. Pages are coded here,
 //! because that crate allocates whatever a page claims to need, and holds a whole row group and a
@@ -17,7 +17,7 @@ mod schema;
 mod thrift;
 mod write;
 
-pub use read::{Batch, Footer, Selection};
+pub use read::{Footer, Selection};
 pub use schema::Column;
 pub use write::Writer;
 

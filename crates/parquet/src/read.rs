@@ -9,5 +9,4 @@ mod selection;
 mod window;
 
 pub use footer::Footer;
-pub use rows::Batch;
 pub use selection::Selection;

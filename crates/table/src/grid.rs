@@ -1,8 +1,10 @@
 //! Rows in batches, so that finding cells and using them each run in a tight loop of their own.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use spillfold_cell::Type;
+use spillfold_cell::batch::{Batch, Gathered};
 use spillfold_error::{Result, TaskResult};
 use spillfold_memory::Bytes;
 use spillfold_split::{Chunk, Cutting, Head, Indexed, InputFormat, Sink, Transcoder};
@@ -24,11 +26,49 @@ pub struct Grid<'a> {
     /// For rows whose cells are copies: where each is in its chunk, and all of their tokens.
     places: &'a [Range<usize>],
     tokens: &'a [Range<usize>],
+    /// For rows that are still in columns. Then `first` has only their width and place.
+    columns: Option<&'a Columns<'a>>,
+}
+
+/// Rows of a Parquet file, which are gathered only if they are asked for.
+#[derive(Debug)]
+#[cfg_attr(not(feature = "parquet"), expect(dead_code))]
+struct Columns<'a> {
+    batch: Batch<'a>,
+    rows: OnceCell<Gathered>,
 }
 
 impl<'a> Grid<'a> {
     fn of_one(row: Row<'a>) -> Self {
-        Self { first: row, starts: row.starts, stride: 0, count: 1, places: &[], tokens: &[] }
+        Self { first: row, starts: row.starts, stride: 0, count: 1, places: &[], tokens: &[], columns: None }
+    }
+
+    /// Rows of a Parquet file, of which `first` stand before them in their chunk.
+    fn tagged(source: &'a Origin<'a>, data: &'a [u8], starts: &'a [u32], width: usize, first: usize) -> Self {
+        let first = Row::tagged(source, data, &starts[..=width], first);
+        Self { starts, stride: width, count: (starts.len() - 1) / width, ..Self::of_one(first) }
+    }
+
+    /// The same rows, none of them in columns.
+    #[inline(always)]
+    fn gathered(&self) -> Self {
+        let Some(Columns { batch, rows }) = self.columns else { return *self };
+        let rows = rows.get_or_init(|| {
+            let mut rows = Gathered::default();
+            batch.gather(0..self.count, &mut rows);
+            rows
+        });
+        Self::tagged(self.first.source, &rows.cells, &rows.starts, batch.width(), 0)
+    }
+
+    /// How many cells each row has.
+    pub(crate) fn width(&self) -> usize {
+        self.first.width()
+    }
+
+    /// The [offset](Row::offset) of the first row.
+    pub(crate) fn offset(&self) -> u64 {
+        self.first.offset()
     }
 
     /// How many rows there are.
@@ -39,15 +79,41 @@ impl<'a> Grid<'a> {
     /// The rows in turn.
     #[inline(always)]
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'a>> + use<'a> {
-        let grid = *self;
+        let grid = self.gathered();
         (0..grid.count).map(
             #[inline(always)]
-            move |index| grid.row(index),
+            move |index| grid.gathered_row(index),
         )
     }
 
     #[inline(always)]
     pub(crate) fn row(&self, index: usize) -> Row<'a> {
+        self.gathered().gathered_row(index)
+    }
+
+    /// As [`row`](Self::row), for a caller that wants only a few. It may be put together in `scratch`.
+    #[inline(always)]
+    pub(crate) fn lone_row<'s>(&'s self, index: usize, scratch: &'s mut Gathered) -> Row<'s> {
+        let Some(columns) = self.columns else { return self.gathered_row(index) };
+        columns.batch.gather(index..index + 1, scratch);
+        Row::tagged(self.first.source, &scratch.cells, &scratch.starts, index)
+    }
+
+    /// As [`Row::is_null`].
+    pub(crate) fn is_null(&self, index: usize, column: usize) -> bool {
+        match self.columns {
+            Some(columns) => columns.batch.span(index, column).size == 0,
+            None => self.gathered_row(index).is_null(column),
+        }
+    }
+
+    /// The values of a column, if they are eight bytes each and lie one after another.
+    pub(crate) fn words(&self, column: usize) -> Option<&'a [[u8; 8]]> {
+        self.columns?.batch.words(column)
+    }
+
+    #[inline(always)]
+    fn gathered_row(&self, index: usize) -> Row<'a> {
         let (first, starts) = (self.first, &self.starts[index * self.stride..][..self.first.starts.len()]);
         match self.places.get(index) {
             Some(place) => {
@@ -82,6 +148,14 @@ impl<'a> Grid<'a> {
         if column >= first.width() {
             return items.for_each(|item| each(0..0, item));
         }
+        if let Some(columns) = self.columns {
+            return columns.batch.zip_column(
+                column,
+                items,
+                #[inline(always)]
+                |span, item| each(span.place(), item),
+            );
+        }
         // The shape is tested outside the loops, which the compiler does not see to do.
         let (mut at, starts, stride) = (column, self.starts, self.stride);
         let mut next = |shape| {
@@ -111,6 +185,12 @@ fn borrowed<'a>(source: &'a Origin<'a>, starts: &'a [u32], shape: Shape) -> Row<
 
 /// What a reader hands its findings to.
 pub(crate) trait Receiver {
+    /// Whether it may do without whole rows.
+    #[cfg(feature = "parquet")]
+    fn takes_columns(&self) -> bool {
+        false
+    }
+
     fn grid(&mut self, grid: Grid<'_>) -> Result<()>;
     fn reject(&mut self, place: Range<usize>, cause: String) -> Result<()>;
     fn blank(&mut self);
@@ -202,16 +282,22 @@ impl<'a> Gatherer<'a> {
     /// Hands on rows of a Parquet file, of which `first` stand before them in their chunk.
     #[cfg(feature = "parquet")]
     pub fn send_tagged(&mut self, data: &[u8], starts: &[u32], width: usize, first: usize) -> Result<()> {
-        let (rows, step) = ((starts.len() - 1) / width, (FULL / width).max(1));
-        (0..rows).step_by(step).try_for_each(|index| {
-            let starts = &starts[index * width..];
-            let first = Row::tagged(self.source, data, &starts[..=width], first + index);
-            self.receiver.grid(Grid {
-                starts,
-                stride: width,
-                count: step.min(rows - index),
-                ..Grid::of_one(first)
-            })
+        self.receiver.grid(Grid::tagged(self.source, data, starts, width, first))
+    }
+
+    /// Hands on a chunk of a Parquet file.
+    #[cfg(feature = "parquet")]
+    pub fn send_batch(&mut self, batch: Batch<'_>) -> Result<()> {
+        let (count, width) = (batch.rows(), batch.width());
+        if self.receiver.takes_columns() {
+            let (starts, columns) = (vec![0; width + 1], Columns { batch, rows: OnceCell::new() });
+            let first = Row::tagged(self.source, self.source.chunk.bytes, &starts, 0);
+            return self.receiver.grid(Grid { count, columns: Some(&columns), ..Grid::of_one(first) });
+        }
+        let (mut rows, step) = (Gathered::default(), (FULL / width).max(1));
+        (0..count).step_by(step).try_for_each(|first| {
+            batch.gather(first..count.min(first + step), &mut rows);
+            self.send_tagged(&rows.cells, &rows.starts, width, first)
         })
     }
 
@@ -231,7 +317,7 @@ impl<'a> Gatherer<'a> {
             tokens: own_tokens,
         };
         self.flush()?;
-        self.receiver.grid(Grid { first, starts, stride, count, places, tokens })?;
+        self.receiver.grid(Grid { first, starts, stride, count, places, tokens, columns: None })?;
         copies.clear();
         Ok(())
     }
@@ -283,6 +369,11 @@ pub struct Grids(pub Table);
 struct GridByGrid<'s, S>(&'s mut S);
 
 impl<S: Sink<Grids>> Receiver for GridByGrid<'_, S> {
+    #[cfg(feature = "parquet")]
+    fn takes_columns(&self) -> bool {
+        true
+    }
+
     fn grid(&mut self, grid: Grid<'_>) -> Result<()> {
         if grid.count > 1 && self.0.batch(grid.first.place_in_chunk(), grid.count, grid)? {
             return Ok(());

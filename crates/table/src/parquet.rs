@@ -4,16 +4,17 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use spillfold_cell::batch::Batch;
 use spillfold_cell::{ColumnType, Type};
 use spillfold_engine::Job;
 use spillfold_error::{Error, Result, lock, quoted};
 use spillfold_memory::Bytes;
-use spillfold_parquet::{Batch, Footer, Selection, Writer};
+use spillfold_parquet::{Footer, Selection, Writer};
 use spillfold_split::{Chunker, Indexed, StoredFile};
 
 use crate::grid::Gatherer;
 use crate::row::Origin;
-use crate::{Format, Layout, Row, Table};
+use crate::{Format, Layout, Table};
 
 /// Rows are turned into text until they have this much, so that it stays in cache.
 const TEXT_AT_ONCE: usize = 16 << 10;
@@ -76,20 +77,21 @@ impl Table {
 
     pub(crate) fn read_parquet(&self, source: &Origin<'_>, grids: &mut Gatherer<'_>) -> Result<()> {
         let (chunk, types) = (source.chunk.bytes, &source.layout.cell_types);
-        let (starts, width) = (Batch::new(chunk).starts, types.len().max(1));
+        let batch = Batch::new(chunk);
         if self.types.is_some() {
-            return grids.send_tagged(chunk, &starts, width, 0);
+            return grids.send_batch(batch);
         }
         // A mapper of the caller's gets text.
         let (mut text, mut text_starts, mut first) = (Bytes::new(), Vec::new(), 0);
-        let count = (starts.len() - 1) / width;
+        let (count, width) = (batch.rows(), batch.width());
         for index in 0..count {
-            let row = Row::tagged(source, chunk, &starts[index * width..][..=width], index);
             for (column, kind) in types.iter().chain(types.is_empty().then_some(&Type::Null)).enumerate() {
-                let plain = (!row.is_null(column)).then(|| row.cell(column));
-                text.push(plain.is_some().into());
+                let span = batch.span(index, column);
+                text.push((span.size > 0).into());
                 text_starts.push(text.len() as u32);
-                plain.inspect(|plain| kind.write_text(plain, &mut text));
+                if span.size > 0 {
+                    kind.write_text(&chunk[span.place()], &mut text);
+                }
             }
             if text.len() >= TEXT_AT_ONCE || index + 1 == count {
                 text_starts.push(text.len() as u32 + 1);

@@ -56,7 +56,6 @@ pub(crate) enum Shape {
 }
 
 impl<'a> Row<'a> {
-    #[cfg(feature = "parquet")]
     pub(crate) fn tagged(source: &'a Origin<'a>, data: &'a [u8], starts: &'a [u32], at: usize) -> Self {
         Self { data, starts, shape: Shape::Tagged, raw: &[], at, source, tokens: &[] }
     }

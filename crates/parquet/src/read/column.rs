@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use parquet::basic::{CompressionCodec, Type as Physical};
 use spillfold_cell::Type;
+use spillfold_cell::batch::{Column, Span};
 use spillfold_memory::Bytes;
 use spillfold_record::block::load;
 use spillfold_split::StoredFile;
@@ -18,20 +19,8 @@ use crate::fault::{Decoded, Fault, check, damaged};
 use crate::page::{self, Header, encoding};
 use crate::schema::Stored;
 
-/// Where a value is among its column's [`bytes`](ColumnReader::bytes).
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Span {
-    pub start: u32,
-    /// Its length and one more, or 0 for a null.
-    pub size: u32,
-}
-
-impl Span {
-    #[inline(always)]
-    fn new(start: usize, len: usize) -> Self {
-        Self { start: start as u32, size: len as u32 + 1 }
-    }
-}
+const LACKS_VALUES: &str = "a page lacks values";
+const PAST_DICTIONARY: &str = "an index is past its dictionary";
 
 /// What the columns of a row group share.
 pub(super) struct Shared<'a> {
@@ -66,10 +55,11 @@ pub(super) struct ColumnReader {
     pub left: usize,
     levels: Runs,
     values: Values,
-    /// The decimals of the current rows, if they are not stored as we hold them.
+    /// The values of the current rows, if they are even, or are decimals that are not stored as we hold them.
     converted: Bytes,
-    /// The values of the current rows.
-    pub spans: Vec<Span>,
+    /// Their width if they are even, and otherwise their places.
+    even: Option<usize>,
+    spans: Vec<Span>,
 }
 
 impl ColumnReader {
@@ -90,6 +80,7 @@ impl ColumnReader {
             levels: Runs::default(),
             values: Values::Plain { at: 0, is_expanded: false },
             converted: Bytes::new(),
+            even: None,
             spans: Vec::new(),
         }
     }
@@ -186,9 +177,13 @@ impl ColumnReader {
         Ok(())
     }
 
-    /// What the [`spans`](Self::spans) are places in.
-    pub fn bytes(&self) -> &Bytes {
-        if self.stored.is_plain() { self.stored_bytes() } else { &self.converted }
+    /// Some of the current rows, and the bytes that their values are in.
+    pub fn values(&self, rows: Range<usize>) -> (Column<&[Span]>, &Bytes) {
+        match self.even {
+            Some(width) => (Column::Even { start: rows.start * width, width }, &self.converted),
+            None if self.stored.is_plain() => (Column::Spans(&self.spans[rows]), self.stored_bytes()),
+            None => (Column::Spans(&self.spans[rows]), &self.converted),
+        }
     }
 
     fn stored_bytes(&self) -> &Bytes {
@@ -203,12 +198,20 @@ impl ColumnReader {
     pub fn decode(&mut self, levels: &mut [u32], indexes: &mut [u32]) -> Decoded<()> {
         let count = levels.len();
         self.left -= count;
-        self.spans.resize(count, Span::default());
         let mut present = count;
         if self.stored.is_optional && !self.levels.skip_repeats(&self.page, 1, count)? {
             self.levels.read(&self.page, levels)?;
             check(levels.iter().fold(0, |all, level| all | level) <= 1, "a level is out of range")?;
             present = levels.iter().sum::<u32>() as usize;
+        }
+        self.even = self
+            .stored
+            .width
+            .filter(|width| matches!(width, 4 | 8) && present == count && self.stored.is_plain());
+        match self.even {
+            Some(4) => return self.copy_values::<4>(indexes),
+            Some(_) => return self.copy_values::<8>(indexes),
+            None => self.spans.resize(count, Span::default()),
         }
         self.find_values(&mut indexes[..present])?;
         if !self.stored.is_plain() {
@@ -220,6 +223,26 @@ impl ColumnReader {
                 present -= *level as usize;
                 self.spans[row] =
                     std::hint::select_unpredictable(*level == 1, self.spans[present], Span::default());
+            }
+        }
+        Ok(())
+    }
+
+    fn copy_values<const WIDTH: usize>(&mut self, indexes: &mut [u32]) -> Decoded<()> {
+        self.converted.clear();
+        let out = self.converted.extend_uninit(indexes.len() * WIDTH);
+        match &mut self.values {
+            Values::Plain { at, is_expanded } => {
+                let values = if *is_expanded { &self.expanded } else { &self.page };
+                out.copy_from_slice(values.get(*at..*at + out.len()).ok_or_else(|| damaged(LACKS_VALUES))?);
+                *at += out.len();
+            }
+            Values::Indexes(runs) => {
+                runs.read(&self.page, indexes)?;
+                let entries = &self.dictionary.as_chunks::<WIDTH>().0[..self.entries];
+                for (value, index) in out.as_chunks_mut().0.iter_mut().zip(indexes) {
+                    *value = *entries.get(*index as usize).ok_or_else(|| damaged(PAST_DICTIONARY))?;
+                }
             }
         }
         Ok(())
@@ -243,15 +266,12 @@ impl ColumnReader {
                     }
                 }
                 *at = next;
-                check(next <= values.len(), "a page lacks values")
+                check(next <= values.len(), LACKS_VALUES)
             }
             Values::Indexes(runs) => {
                 runs.read(&self.page, indexes)?;
                 let greatest = indexes.iter().fold(0, |greatest, index| greatest.max(*index));
-                check(
-                    indexes.is_empty() || (greatest as usize) < self.entries,
-                    "an index is past its dictionary",
-                )?;
+                check(indexes.is_empty() || (greatest as usize) < self.entries, PAST_DICTIONARY)?;
                 let pairs = spans.iter_mut().zip(indexes.iter().map(|index| *index as usize));
                 match self.stored.width {
                     Some(width) => pairs.for_each(|(span, index)| *span = Span::new(index * width, width)),

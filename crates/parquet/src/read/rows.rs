@@ -1,21 +1,14 @@
-//! From the columns of row groups to chunks of rows.
-//!
-//! ```text
-//! chunk:  how many starts (4) | the start of each cell, and of a next one (4 each) | cells | padding
-//! cell:   its tag, as in a packed row | its plain value, where its start points
-//! ```
+//! From the columns of row groups to [batches](batch). With no columns, a row has one cell, which is null.
 
-use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use spillfold_cell::packed;
+use spillfold_cell::batch::{self, Column, Span};
 use spillfold_error::{Error, Result};
 use spillfold_memory::{Bytes, simd};
-use spillfold_record::block::load;
 use spillfold_split::{ChunkStart, Chunks, StoredFile};
 
-use super::column::{ColumnReader, Shared, Span};
+use super::column::{ColumnReader, Shared};
 use super::room::Room;
 use super::{Selection, window};
 use crate::codec::DECOMPRESSOR_MEMORY;
@@ -23,27 +16,8 @@ use crate::codec::DECOMPRESSOR_MEMORY;
 /// A batch has about this many cells, so that it stays in cache.
 const BATCH_CELLS: usize = 8 << 10;
 const BATCH_ROWS: usize = 1 << 10;
-/// A value up to this size is copied in one step of fixed size.
-const STEP: usize = 32;
 /// The state of a column and its window.
 const COLUMN_MEMORY: usize = 1 << 10;
-
-/// The rows in a chunk that a [`Selection`] has made. With no columns, a row has one cell, which is null.
-pub struct Batch<'a> {
-    /// Where in the chunk each cell of each row starts, and then where a next one would. The byte
-    /// before a cell is its [tag](packed).
-    pub starts: Cow<'a, [u32]>,
-}
-
-impl<'a> Batch<'a> {
-    /// The batch that `chunk` holds.
-    pub fn new(chunk: &'a [u8]) -> Self {
-        let starts = &chunk[4..][..4 * u32::from_ne_bytes(load(chunk, 0)) as usize];
-        // An allocator need not align bytes, though the usual ones do.
-        let copied = |_| starts.as_chunks().0.iter().map(|start| u32::from_ne_bytes(*start)).collect();
-        Self { starts: bytemuck::try_cast_slice(starts).map_or_else(copied, Cow::Borrowed) }
-    }
-}
 
 /// The memory for reading so many columns, beside their pages.
 pub(super) fn memory(columns: usize) -> usize {
@@ -114,44 +88,24 @@ impl<'a> Rows<'a> {
 
     /// The size of the cells of some decoded rows.
     fn size_of(&self, rows: Range<usize>) -> usize {
-        let spans = |column: &ColumnReader| {
-            column.spans[rows.clone()].iter().map(|span| span.size.max(1) as usize).sum::<usize>()
+        let size = |column: &ColumnReader| match column.values(rows.clone()).0 {
+            Column::Even { width, .. } => rows.len() * (width + 1),
+            Column::Spans(spans) => simd::widest(
+                #[inline(always)]
+                || spans.iter().map(|span| span.size.max(1) as usize).sum(),
+            ),
         };
-        simd::widest(
-            #[inline(always)]
-            || self.columns.iter().map(spans).sum::<usize>(),
-        )
-        .max(rows.len())
+        self.columns.iter().map(size).sum::<usize>().max(rows.len())
     }
 
     /// Makes a chunk of some decoded rows, whose cells have `size` bytes.
-    fn gather(&self, rows: Range<usize>, size: usize, chunk: &mut Bytes) {
-        let nulls = (self.columns.is_empty()).then(|| vec![Span::default(); rows.len()]);
-        let columns =
-            self.columns.iter().map(|column| (column.bytes().padded(), &column.spans[rows.clone()]));
-        let columns: Vec<(&[u8], &[Span])> =
-            columns.chain(nulls.as_deref().map(|nulls| (&[0; STEP][..], nulls))).collect();
-        let count = rows.len() * columns.len();
-        let head = 4 * (count + 2);
-        chunk.clear();
-        let (table, cells) = chunk.extend_uninit(head + size + 1 + STEP).split_at_mut(head);
-        let table = table.as_chunks_mut::<4>().0;
-        table[0] = (count as u32 + 1).to_ne_bytes();
-        table[count + 1] = ((head + size + 1) as u32).to_ne_bytes();
-        let mut at = 0;
-        for (row, starts) in table[1..=count].chunks_exact_mut(columns.len()).enumerate() {
-            for ((bytes, spans), start) in columns.iter().zip(starts) {
-                let (from, size) = (spans[row].start as usize, spans[row].size as usize);
-                let cell: &mut [u8; STEP + 1] = cells[at..].first_chunk_mut().expect("the chunk is padded");
-                cell[0] = size.min(packed::LONG.into()) as u8;
-                cell[1..].copy_from_slice(&load::<STEP>(bytes, from));
-                if size > STEP + 1 {
-                    cells[at + 1..at + size].copy_from_slice(&bytes[from..from + size - 1]);
-                }
-                *start = ((head + at + 1) as u32).to_ne_bytes();
-                at += size.max(1);
-            }
+    fn write(&self, rows: Range<usize>, size: usize, chunk: &mut Bytes) {
+        let extent = (rows.len(), size);
+        if self.columns.is_empty() {
+            let nulls = vec![Span::default(); rows.len()];
+            return batch::write(extent, [(Column::Spans(&nulls[..]), &Bytes::new())].into_iter(), chunk);
         }
+        batch::write(extent, self.columns.iter().map(|column| column.values(rows.clone())), chunk);
     }
 }
 
@@ -168,15 +122,15 @@ impl Chunks for Rows<'_> {
         if self.decoded.is_empty() {
             self.decode()?;
         }
-        let (file, starts) = (&self.shared.file, 4 * self.columns.len().max(1));
+        let (file, overhead) = (&self.shared.file, batch::CELL_OVERHEAD * self.columns.len().max(1));
         let start = ChunkStart { offset: self.rows.start, in_rows: true, line: None };
         let (first, mut count) = (self.decoded.start, self.decoded.len());
         let mut size = self.size_of(self.decoded.clone());
-        if size + count * starts > file.limits.chunk {
+        if size + count * overhead > file.limits.chunk {
             (count, size) = (1, self.size_of(first..first + 1));
             while let Some(next) =
                 (count < self.decoded.len()).then(|| self.size_of(first + count..first + count + 1))
-                && size + next + (count + 1) * starts <= file.limits.chunk
+                && size + next + (count + 1) * overhead <= file.limits.chunk
             {
                 (size, count) = (size + next, count + 1);
             }
@@ -184,10 +138,10 @@ impl Chunks for Rows<'_> {
         if count == 1 && size > file.limits.record {
             let (place, limit) = (Some(start.place(&file.file.path)), file.limits.record);
             return Err(Error::RecordTooLarge { place, size, limit, hint: "" });
-        } else if count == 1 && size + starts > file.limits.small_record {
+        } else if count == 1 && size + overhead > file.limits.small_record {
             before_growing();
         }
-        self.gather(first..first + count, size, chunk);
+        self.write(first..first + count, size, chunk);
         self.decoded.start += count;
         self.rows.start += count as u64;
         Ok(Some(start))

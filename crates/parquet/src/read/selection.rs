@@ -209,7 +209,7 @@ impl Selection {
         Ok(pages + window::memory(chunks, largest, file.limits))
     }
 
-    /// Starts on the row groups that belong to `range`, unless there are none. Its chunks are [`Batch`](crate::Batch)es.
+    /// Starts on the row groups that belong to `range`, unless there are none. Its chunks are [batches](spillfold_cell::batch).
     pub fn open<'a>(self: Arc<Self>, file: StoredFile<'a>, range: Range<u64>) -> Option<Chunker<'a>> {
         let [first, end] =
             [range.start, range.end].map(|byte| self.groups.partition_point(|group| group.start < byte));

@@ -251,16 +251,18 @@ impl Cell {
     /// Sets `lane` to word `index` of each row. Returns the least and the greatest length.
     #[inline(never)]
     fn cut(self, grid: &Grid<'_>, index: usize, lane: &mut [u64]) -> (usize, usize) {
-        // Where empty text is not a null, the tag before it tells which it is.
-        let tag = usize::from(grid.type_of(self.column).is_some_and(Type::is_bytes));
+        if let Some(words) = grid.words(self.column).filter(|_| self.is_full) {
+            lane.iter_mut().zip(words).for_each(|(word, bytes)| *word = u64::from_le_bytes(*bytes));
+            return (8, 8);
+        }
         let len_mask = if index + 1 == self.words && !self.is_full { u64::MAX } else { 0 };
         let (data, from, mut least, mut most) = (grid.data(), 8 * index, usize::MAX, 0);
         grid.zip_column(
             self.column,
-            lane,
+            &mut *lane,
             #[inline(always)]
             |place, word| {
-                let (start, len) = (place.start - tag + from, place.end + tag - place.start);
+                let (start, len) = (place.start + from, place.end - place.start);
                 (least, most) = (least.min(len), most.max(len));
                 let bytes =
                     data.get(start..start + 8).map_or_else(|| last_word(data, start), |bytes| load(bytes, 0));
@@ -268,6 +270,10 @@ impl Cell {
                     | (len as u64) << 56 & len_mask;
             },
         );
+        // In Parquet a null is not empty text. Neither has bytes, so a bit is free to tell them apart.
+        if least == 0 && grid.type_of(self.column).is_some_and(Type::is_bytes) {
+            (0..).zip(lane).for_each(|(row, word)| *word |= u64::from(grid.is_null(row, self.column)));
+        }
         (least, most)
     }
 

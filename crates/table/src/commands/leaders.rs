@@ -1,16 +1,17 @@
 //! The best few of some rows, so that a mapper can drop the others before they are sorted.
 
 use std::collections::BinaryHeap;
+use std::ops::Range;
 
 use spillfold_record::block::load_short;
 
 /// The start of a row's place in an order. It is never above the whole, and where two differ, so do their wholes.
 pub(super) type Rank = u128;
 
-/// The first of `len` bytes as a number that sorts as they do.
+/// The first bytes at `place` as a number that sorts as they do.
 #[inline(always)]
-pub(super) fn rank_of(padded: &[u8], len: usize) -> Rank {
-    load_short(padded, 0, len).swap_bytes()
+pub(super) fn rank_of(padded: &[u8], place: Range<usize>) -> Rank {
+    load_short(padded, place.start, place.len()).swap_bytes()
 }
 
 /// The best ranks that one worker has seen in one group. A row that is behind enough of them need not be sorted.

@@ -31,7 +31,13 @@ pub(super) fn position(file: usize, offset: u64) -> Position {
 
 #[inline]
 pub(super) fn position_of(row: &Row<'_>, task: &Context<'_>) -> Position {
-    position(task.split().map_or(0, |split| split.file), row.offset())
+    position_at(row.offset(), task)
+}
+
+/// The position of an `offset` in the file that `task` is reading.
+#[inline]
+pub(super) fn position_at(offset: u64, task: &Context<'_>) -> Position {
+    position(task.split().map_or(0, |split| split.file), offset)
 }
 
 /// Appends a position in fewer bytes that sort alike.

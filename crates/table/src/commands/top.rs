@@ -1,15 +1,17 @@
 //! `top`.
 
+use spillfold_cell::batch::Gathered;
 use spillfold_engine::{Job, Mapper, Summary};
 use spillfold_error::{Result, TaskResult};
 use spillfold_memory::Bytes;
+use spillfold_record::invert;
 
 use super::Options;
 use super::input::TableInput;
 use super::key_numbers::{KeyNumbers, Outcome};
 use super::leaders::{Leaders, Rank, rank_of};
 use super::rows::{Out, Rows, write_line};
-use crate::key::RowKey;
+use crate::key::{Part, RowKey};
 use crate::{Grid, Grids};
 
 /// The first rows of each group in some order.
@@ -39,7 +41,8 @@ impl Top {
             groups: KeyNumbers::new(&group, memory / 2, size_of::<Leaders>()),
             most_leaders: memory / 2 / Leaders::memory(self.count),
             leaders: Vec::new(),
-            rank: Bytes::new(),
+            encoded: Bytes::new(),
+            row: Gathered::default(),
             ranks: Vec::new(),
             done: 0,
         };
@@ -67,7 +70,8 @@ struct Candidates<'a> {
     /// For each numbered group, as far as there is memory.
     leaders: Vec<Leaders>,
     most_leaders: usize,
-    rank: Bytes,
+    encoded: Bytes,
+    row: Gathered,
     ranks: Vec<Rank>,
     /// How many rows of a rejected grid had been dealt with. They come again, one by one.
     done: usize,
@@ -87,12 +91,38 @@ impl Candidates<'_> {
             }
         }
         self.leaders.resize_with(self.groups.count().min(self.most_leaders), || Leaders::new(self.count));
-        self.ranks.clear();
-        for row in grid.rows() {
-            self.order.encode(&row, self.rows.options, &mut self.rank)?;
-            self.ranks.push(rank_of(self.rank.padded(), self.rank.len()));
-            self.rank.clear_and_limit(4 << 10);
+        // All are written before any is read, which would have to wait for its bytes.
+        let (encoded, ranks, data) = (&mut self.encoded, &mut self.ranks, grid.data());
+        ranks.resize(grid.count(), 0);
+        encoded.clear();
+        match self.order.parts[..] {
+            [Part { column, typed: Some(kind), descending, .. }] if !kind.is_bytes() => grid.zip_column(
+                column,
+                &mut *ranks,
+                #[inline(always)]
+                |place, end| {
+                    encoded.push(place.is_empty().into());
+                    let start = encoded.len();
+                    kind.write_key(Some(&data[place]).filter(|plain| !plain.is_empty()), encoded);
+                    if descending {
+                        invert(&mut encoded[start..]);
+                    }
+                    *end = encoded.len() as Rank;
+                },
+            ),
+            _ => {
+                for (row, end) in grid.rows().zip(&mut *ranks) {
+                    self.order.encode(&row, self.rows.options, encoded)?;
+                    *end = encoded.len() as Rank;
+                }
+            }
         }
+        let mut start = 0;
+        for rank in ranks {
+            let place = std::mem::replace(&mut start, *rank as usize)..start;
+            *rank = rank_of(encoded.padded(), place);
+        }
+        encoded.clear_and_limit(64 << 10);
         Ok(true)
     }
 }
@@ -107,13 +137,14 @@ impl Mapper<Grids> for Candidates<'_> {
             self.done = left;
             return Ok(());
         }
-        self.rank.clear();
         let is_ranked = self.prepare(&grid)?;
         for index in 0..grid.count() {
             let leaders =
                 is_ranked.then(|| self.leaders.get_mut(self.groups.numbers[index] as usize)).flatten();
             if leaders.as_ref().is_none_or(|leaders| leaders.admit(self.ranks[index])) {
-                self.rows.emit(&grid.row(index), &[], out).inspect_err(|_| self.done = index)?;
+                let emitted = self.rows.emit(&grid.lone_row(index, &mut self.row), &[], out);
+                self.row.release();
+                emitted.inspect_err(|_| self.done = index)?;
                 // Only now, since a row that is rejected must not keep others out.
                 leaders.into_iter().for_each(|leaders| leaders.add(self.ranks[index], self.count));
             }

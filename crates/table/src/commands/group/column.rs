@@ -92,6 +92,13 @@ impl Column {
             }
         };
         let own_scale = kind.scale();
+        if let Some(words) = grid.words(column) {
+            self.mantissas
+                .iter_mut()
+                .zip(words)
+                .for_each(|(mantissa, word)| *mantissa = i64::from_le_bytes(*word));
+            return self.scales.fill(own_scale);
+        }
         grid.zip_column(
             column,
             self.mantissas.iter_mut().zip(&mut self.scales),

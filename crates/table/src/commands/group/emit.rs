@@ -196,7 +196,7 @@ impl Mapper<Grids> for Partials<'_> {
 
     fn map(&mut self, grid: Grid<'_>, out: &mut Out<'_>) -> TaskResult {
         let plan = self.plan;
-        if plan.key.whole.is_some_and(|whole| whole.by_cell) && grid.row(0).width() > plan.key_width {
+        if plan.key.whole.is_some_and(|whole| whole.by_cell) && grid.width() > plan.key_width {
             let cause = "the row has more cells than the header, which leaves no column for its count; \
                          name the columns with -k";
             return Err(BadRecord(cause.into()).into());

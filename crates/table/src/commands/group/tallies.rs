@@ -2,6 +2,7 @@
 //!
 //! A row then costs a few steps in tight loops, and only one partial result for each key is emitted.
 
+use spillfold_cell::batch::Gathered;
 use spillfold_error::BadRecord;
 use spillfold_memory::Bytes;
 
@@ -11,7 +12,7 @@ use super::plan::Plan;
 use super::tally::Tally;
 use crate::Grid;
 use crate::commands::key_numbers::{KeyNumbers, Outcome};
-use crate::commands::rows::{Out, Position, position_of};
+use crate::commands::rows::{Out, Position, position_at, position_of};
 
 /// What the encoded key and the picks of a group are taken to need. They are emitted early if they need more.
 const USUAL_START: usize = 48;
@@ -77,7 +78,7 @@ impl<'p> Tallies<'p> {
         if !self.numbers.iter_mut().zip(columns).all(|(tally, column)| tally.prepare(column)) {
             return Ok(false);
         }
-        let position = position_of(&grid.row(0), out);
+        let position = position_at(grid.offset(), out);
         let goes_back = std::mem::replace(&mut self.position, position) > position;
         if goes_back && !self.plan.slots.picks.is_empty()
             || self.all_rows > i32::MAX as usize
@@ -110,7 +111,9 @@ impl<'p> Tallies<'p> {
     }
 
     fn start_groups(&mut self, grid: &Grid<'_>, out: &Out<'_>) -> Result<(), BadRecord> {
-        for row in self.keys.firsts.iter().map(|index| grid.row(*index)) {
+        let mut scratch = Gathered::default();
+        for index in &self.keys.firsts {
+            let row = grid.lone_row(*index, &mut scratch);
             let key = self.starts.len() as u32;
             self.plan
                 .encode_key(&row, &mut self.starts)
