@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut, Range};
 use std::ptr::NonNull;
 use std::{fmt, io, ptr, slice};
 
+use crate::recycling::Recycled;
 use crate::{Region, simd};
 
 /// How many readable bytes follow the contents of a [`Bytes`].
@@ -29,6 +30,7 @@ pub struct Bytes {
 enum Store {
     Heap(Vec<u8>),
     Mapped(Region),
+    Recycled(Recycled),
 }
 
 // SAFETY: `start` points into `store`, which `Bytes` owns and reaches only through `&self` or `&mut self`.
@@ -44,23 +46,24 @@ impl Bytes {
 
     /// An empty buffer that takes `room` bytes without moving.
     pub fn with_capacity(room: usize) -> Self {
+        Self::stored_in(room, |size| Store::Mapped(Region::new(size)))
+    }
+
+    /// As [`with_capacity`](Self::with_capacity), for a buffer that is about to be filled. Its memory may be [recycled](crate::recycling()).
+    pub fn to_fill(room: usize) -> Self {
+        Self::stored_in(room, |size| Store::Recycled(Recycled::new(size)))
+    }
+
+    /// `map` makes a store of at least the size that it is given.
+    fn stored_in(room: usize, map: impl FnOnce(usize) -> Store) -> Self {
         let size = room.checked_add(PADDING).expect("a buffer's size fits in usize");
-        let mut store =
-            if size < MAPPED_FROM { Store::Heap(vec![0; size]) } else { Store::Mapped(Region::new(size)) };
+        let mut store = if size < MAPPED_FROM { Store::Heap(vec![0; size]) } else { map(size) };
         let start = match &mut store {
             Store::Heap(vec) => vec.as_mut_ptr(),
             Store::Mapped(region) => region.as_mut_ptr(),
+            Store::Recycled(recycled) => recycled.region().as_mut_ptr(),
         };
         Self { start: NonNull::new(start).expect("allocations are not null"), len: 0, room, store }
-    }
-
-    /// As [`with_capacity`](Self::with_capacity), for a buffer that is about to be filled.
-    pub fn to_fill(room: usize) -> Self {
-        let bytes = Self::with_capacity(room);
-        if let Store::Mapped(region) = &bytes.store {
-            region.populate();
-        }
-        bytes
     }
 
     /// The most that is resident of a buffer that has grown to `len` bytes. It may have half as much

@@ -10,6 +10,7 @@ mod bytes;
 mod code;
 #[allow(unsafe_code)]
 mod loan;
+mod recycling;
 #[allow(unsafe_code)]
 mod region;
 #[allow(unsafe_code)]
@@ -20,4 +21,5 @@ pub use budget::{Budget, Reservation};
 pub use bytes::{Bytes, PADDING};
 pub use code::release_code;
 pub use loan::{Loan, lend};
+pub use recycling::recycling;
 pub use region::{Region, trim_allocator};

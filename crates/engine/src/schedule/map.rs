@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use spillfold_error::{Error, Result, TaskResult};
-use spillfold_memory::Bytes;
+use spillfold_memory::{Bytes, recycling};
 use spillfold_output::Sequencer;
 use spillfold_run::Run;
 use spillfold_split::{Cutting, Extent, Listing, Reading};
@@ -87,7 +87,8 @@ pub(super) fn run<I: Iterator<Item = Split> + Send>(
             bounded_reading,
             is_kept,
         };
-        inputs.work(worker, Context::new(job, number, true, settings.io_size()), collector)
+        let context = Context::new(job, number, true, settings.io_size());
+        recycling(share.recycled, || inputs.work(worker, context, collector))
     })?;
 
     let (mut runs, mut summary) = (Vec::new(), Summary { bytes_read: monitor.done(), ..Summary::default() });

@@ -99,6 +99,8 @@ pub struct MapShare {
     pub buffer: usize,
     /// Each worker's decompressor.
     pub decoder: usize,
+    /// What each may keep of its decoder's buffers, to use again.
+    pub recycled: usize,
     _reserved: [Reservation; 2],
 }
 
@@ -117,11 +119,13 @@ pub fn for_map(job: &Shared<'_>, threads: usize, decoder: usize, largest_record:
     let threads = (budget.free() / (each + FAIR_BUFFER.max(each - decoder))).clamp(1, threads);
     // A later member of a file may need more than its first.
     let margin = if decoder > 0 { (budget.free() / threads - each - LEAST_BUFFER) / 8 } else { 0 };
-    let workers = budget.reserve(threads * (each + margin), "map tasks")?;
+    let recycled = decoder.min(margin);
+    let workers = budget.reserve(threads * (each + margin + recycled), "map tasks")?;
     Ok(MapShare {
         threads,
         buffer: budget.free() / threads,
         decoder: decoder + margin,
+        recycled,
         _reserved: [large, workers],
     })
 }

@@ -1,7 +1,7 @@
 //! The memory of one split's buffers. A page says what it needs, and gets it only if that fits.
 
 use spillfold_error::RECORD_SHARE;
-use spillfold_memory::Bytes;
+use spillfold_memory::{Bytes, PADDING};
 
 use crate::fault::{Decoded, Fault};
 
@@ -18,7 +18,7 @@ pub(super) fn cost(len: usize) -> usize {
     match len {
         0 => 0,
         1..0x10000 => len + 128,
-        _ => Bytes::footprint(len + 1),
+        _ => Bytes::footprint(len + 1 + PADDING),
     }
 }
 
