@@ -32,13 +32,13 @@ pub fn recycling<T>(limit: usize, work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// A region that is kept when it is dropped.
-pub(crate) struct Recycled(Option<Region>);
+/// A region that is kept when it is dropped. The box keeps every [`Bytes`](crate::Bytes) small.
+pub(crate) struct Recycled(Option<Box<Region>>);
 
 impl Recycled {
     /// At least `len` bytes with any contents, all of them resident.
     pub fn new(len: usize) -> Self {
-        Self(Some(take(len)))
+        Self(Some(take(len).into()))
     }
 
     pub fn region(&mut self) -> &mut Region {
@@ -48,7 +48,7 @@ impl Recycled {
 
 impl Drop for Recycled {
     fn drop(&mut self) {
-        self.0.take().into_iter().for_each(give_back);
+        self.0.take().into_iter().for_each(|region| give_back(*region));
     }
 }
 

@@ -212,6 +212,7 @@ impl Mapper<Grids> for Partials<'_> {
             return Ok(emitted?);
         }
         if let Some(tallies) = self.tallies.as_ref().filter(|_| !plan.streams.is_empty()) {
+            tallies.fetch_keys();
             for index in 0..grid.count() {
                 self.emit_to_streams(tallies.key_of(index), &grid, index, out)?;
             }

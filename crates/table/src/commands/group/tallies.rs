@@ -4,7 +4,7 @@
 
 use spillfold_cell::batch::Gathered;
 use spillfold_error::BadRecord;
-use spillfold_memory::Bytes;
+use spillfold_memory::{Bytes, simd};
 
 use super::column::Column;
 use super::partial::{Measure, PARTIAL};
@@ -64,6 +64,12 @@ impl<'p> Tallies<'p> {
     /// Whether nothing is held, and nothing more will be.
     pub fn are_given_up(&self) -> bool {
         self.keys.is_given_up() && self.keys.count() == 0
+    }
+
+    /// Starts to fetch the keys of the grid that was last added, so that their misses of the cache overlap.
+    pub fn fetch_keys(&self) {
+        let starts = self.keys.numbers.iter().map(|number| self.places[*number as usize][0] as usize);
+        simd::prefetch_all(&self.starts, starts);
     }
 
     /// The encoded key of a row of the grid that was last added.
