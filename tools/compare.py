@@ -113,7 +113,7 @@ def compare(name: str, scratch: Path, last: Result | None, options: argparse.Nam
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="^(?!.*20 GB)", help="a regular expression for the cases' names")
+    parser.add_argument("pattern", nargs="?", default="^(?!.* GB)", help="a regular expression for the cases' names")
     parser.add_argument("--data", type=Path, default=RELEASE.parent / "contest", help="keeps the inputs and results")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=3)

@@ -132,6 +132,7 @@ SECTIONS: dict[str, dict[str, Case]] = {
         **each(THREE, "1 KB", 1000),
         **each(list(BASIC), "20 MB", 20 * MEGABYTE),
         **each(list(BASIC), "500 MB", USUAL),
+        **each(list(BASIC), "2 GB", 2000 * MEGABYTE),
         **each(["sort", "group, many keys"], "20 GB", 20_000 * MEGABYTE),
     },
     "Memory and threads": {
