@@ -106,7 +106,7 @@ def compare(name: str, scratch: Path, last: Result | None, options: argparse.Nam
     peers = [last.peer] if last and options.only_winners else list(filter(task.query, options.peers.split(",")))
     fastest = fastest_peer(name, task, peers, answer, options)
     if fastest is None:
-        return "no peer has our answer"
+        return f"no peer ended with our answer; we took {ours.seconds:.3f} s and {ours.peak_mebibytes} MiB"
     peer, theirs = fastest
     return Result(ours.seconds, ours.peak_mebibytes, peer, theirs.seconds, theirs.peak_mebibytes)
 

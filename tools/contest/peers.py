@@ -176,6 +176,8 @@ PEERS: dict[str, tuple[str, Callable[[Task], None]]] = {
 def act_as(peer: str, task: Task) -> None:
     """Runs in a process of its own, and prints the time from after the import until the output is on disk."""
     os.chdir(task.output.parent)
+    # So that a peer that is killed leaves nothing behind.
+    os.environ.update(TMPDIR=str(task.output.parent))
     os.environ.update(POLARS_MAX_THREADS=str(task.case.threads), POLARS_OOC_SPILL_DIR=str(task.output.parent))
     if task.case.mebibytes:
         os.environ.update(POLARS_OOC_MEMORY_BUDGET_MB=str(task.case.mebibytes))
