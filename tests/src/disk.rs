@@ -241,6 +241,10 @@ impl Storage for Disk {
         Ok(self.handle(inode, Role::File))
     }
 
+    fn is_near(&self, _: &Path) -> bool {
+        true
+    }
+
     fn open_stream(&self, path: &Path) -> io::Result<Box<dyn Read + Send>> {
         self.state().step()?;
         Ok(Box::new(io::Cursor::new(self.files(path.to_str().unwrap()).unwrap().remove("").unwrap())))

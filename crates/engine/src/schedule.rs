@@ -23,6 +23,7 @@ mod reduce;
 mod sealing;
 mod spark;
 mod stack;
+mod turns;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};

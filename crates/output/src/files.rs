@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use spillfold_codec::{Codec, MEMBER_SIZE};
@@ -15,6 +15,8 @@ use crate::{Claim, Staging};
 
 /// How many files stay open between writes.
 const MOST_IDLE_FILES: usize = 8;
+/// A file that has had this much since it was opened goes on past the system's cache, if no other is doing so.
+const LARGE_FILE: usize = 16 << 20;
 
 /// A file of the result. A destination that is a single file or writer has only one, whatever its name.
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +60,8 @@ pub struct Output<'a> {
     compressing: Mutex<()>,
     staging: Option<Arc<Staging>>,
     written: AtomicU64,
+    /// The memory for writing past the system's cache, while no file has it.
+    uncached_memory: AtomicUsize,
 }
 
 struct OpenFile<'a> {
@@ -67,6 +71,9 @@ struct OpenFile<'a> {
     /// Whether the header has been taken, and whether any byte has been stored.
     begun: bool,
     stored: bool,
+    /// What it has had since it was opened, and the memory that it has taken to pass the cache.
+    written: usize,
+    uncached_memory: usize,
     /// Bytes that wait to be compressed.
     plain: Vec<u8>,
 }
@@ -74,7 +81,8 @@ struct OpenFile<'a> {
 impl<'a> OpenFile<'a> {
     /// A file that has `len` bytes already.
     fn new(name: &str, writer: Box<dyn Write + Send + 'a>, codec: Option<Codec>, len: u64) -> Self {
-        Self { name: name.into(), writer, codec, begun: len > 0, stored: len > 0, plain: Vec::new() }
+        let (name, begun, plain) = (name.into(), len > 0, Vec::new());
+        Self { name, writer, codec, begun, stored: begun, written: 0, uncached_memory: 0, plain }
     }
 }
 
@@ -92,6 +100,7 @@ impl<'a> Output<'a> {
             compressing: Mutex::new(()),
             staging,
             written: 0.into(),
+            uncached_memory: 0.into(),
         }
     }
 
@@ -113,15 +122,23 @@ impl<'a> Output<'a> {
         self.width * each
     }
 
+    /// Lets one large file at a time be written past the system's cache, through `memory`. Returns what that takes.
+    pub fn allow_uncached(&mut self, memory: usize) -> usize {
+        let is_on_disk = self.staging.as_ref().is_some_and(|staging| self.storage.is_near(&staging.path()));
+        *self.uncached_memory.get_mut() = if is_on_disk { memory } else { 0 };
+        *self.uncached_memory.get_mut()
+    }
+
+    fn path_of(&self, name: &str) -> PathBuf {
+        let root = self.staging.as_ref().map_or_else(|| self.shown.clone(), |staging| staging.path());
+        if self.is_directory { root.join(name) } else { root }
+    }
+
     fn open(&self, spec: FileSpec<'_>) -> io::Result<OpenFile<'a>> {
         if !self.is_directory {
             return Err(io::Error::other("an earlier write failed"));
         }
-        let path = self
-            .staging
-            .as_ref()
-            .map_or_else(|| self.shown.clone(), |staging| staging.path())
-            .join(spec.name);
+        let path = self.path_of(spec.name);
         if let Some(parent) = path.parent().filter(|_| spec.name.contains('/')) {
             create_dirs(&*self.storage, parent, false)?;
         }
@@ -166,6 +183,16 @@ impl<'a> Output<'a> {
     fn store(&self, file: &mut OpenFile<'_>, bytes: &[u8]) -> io::Result<()> {
         file.stored |= !bytes.is_empty();
         self.written.fetch_add(bytes.len() as u64, Relaxed);
+        file.written += bytes.len();
+        if file.written > LARGE_FILE
+            && let memory @ 1.. = self.uncached_memory.swap(0, Relaxed)
+        {
+            file.writer.flush()?;
+            // It is only quicker, so where it cannot be had, nobody asks again.
+            if let Ok(writer) = self.storage.append_uncached(&self.path_of(&file.name), memory) {
+                (file.writer, file.uncached_memory) = (writer, memory);
+            }
+        }
         file.writer.write_all(bytes)
     }
 
@@ -187,7 +214,10 @@ impl<'a> Output<'a> {
         // Even nothing needs a member: an empty file is not a valid compressed one.
         let last = file.codec.filter(|_| !file.plain.is_empty() || !file.stored);
         let compressed = last.map_or(Ok(()), |codec| self.compress(&mut file, codec));
-        compressed.and_then(|()| file.writer.flush()).map_err(self.failure(&file.name))
+        compressed.and_then(|()| file.writer.flush()).map_err(self.failure(&file.name))?;
+        drop(file.writer);
+        self.uncached_memory.fetch_add(file.uncached_memory, Relaxed);
+        Ok(())
     }
 
     fn failure(&self, name: &str) -> impl FnOnce(io::Error) -> Error {

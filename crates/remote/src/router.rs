@@ -183,12 +183,20 @@ impl Storage for Router {
         self.on(path, |storage, path| storage.open(path))
     }
 
+    fn is_near(&self, path: &Path) -> bool {
+        self.on(path, |storage, path| Ok(storage.is_near(path))).unwrap_or(false)
+    }
+
     fn open_stream(&self, path: &Path) -> io::Result<Box<dyn Read + Send>> {
         self.on(path, |storage, path| storage.open_stream(path))
     }
 
     fn append(&self, path: &Path) -> io::Result<(Box<dyn Write + Send>, u64)> {
         self.on(path, |storage, path| storage.append(path))
+    }
+
+    fn append_uncached(&self, path: &Path, memory: usize) -> io::Result<Box<dyn Write + Send>> {
+        self.on(path, |storage, path| storage.append_uncached(path, memory))
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use spillfold_error::{Error, Place, Result};
 use spillfold_memory::Bytes;
 
-use crate::Limits;
+use crate::{Guess, Limits, ReadAhead};
 
 /// A record's terminator does not count against its limit.
 const LONGEST_TERMINATOR: usize = 2;
@@ -25,14 +25,19 @@ pub struct ChunkStart {
 impl ChunkStart {
     /// The start of what follows `bytes`.
     pub fn after(self, bytes: &[u8]) -> Self {
-        // Whole records without any LF are from a file whose lines end in CR.
-        let lines = || {
-            Some(bytecount::count(bytes, b'\n'))
-                .filter(|count| *count > 0)
-                .unwrap_or_else(|| bytecount::count(bytes, b'\r'))
-        };
-        let line = self.line.map(|line| line + lines() as u64);
-        Self { offset: self.offset + bytes.len() as u64, line, ..self }
+        self.past(bytes.len() as u64, self.line.map_or(0, |_| Self::lines_in(bytes)))
+    }
+
+    pub(crate) fn past(self, len: u64, lines: u64) -> Self {
+        Self { offset: self.offset + len, line: self.line.map(|line| line + lines), ..self }
+    }
+
+    /// Whole records without any LF are from a file whose lines end in CR.
+    pub(crate) fn lines_in(bytes: &[u8]) -> u64 {
+        match bytecount::count(bytes, b'\n') {
+            0 => bytecount::count(bytes, b'\r') as u64,
+            count => count as u64,
+        }
     }
 
     /// This place in `path`.
@@ -55,6 +60,19 @@ pub trait Chunks {
         buffer: &mut Bytes,
         before_growing: &mut dyn FnMut(),
     ) -> Result<Option<ChunkStart>>;
+
+    /// A way to read the chunk that comes `after` so many more, without waiting for those.
+    fn read_ahead<'s>(&self, _after: u64) -> Option<ReadAhead<'s>>
+    where
+        Self: 's,
+    {
+        None
+    }
+
+    /// Moves past a chunk that has been read ahead and returns its start, if it is the next.
+    fn confirm(&mut self, _guess: Option<Guess>) -> Result<Option<ChunkStart>> {
+        Ok(None)
+    }
 }
 
 /// Cuts a stream of bytes between its records.

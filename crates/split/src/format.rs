@@ -44,6 +44,7 @@ pub trait InputFormat: Send + Sync {
 
     /// For [`Cutting::Anywhere`]: where in `bytes`, which start at `offset` in the file, the first
     /// record of a split from `offset` starts. It may rely on seeing 64 bytes around that place.
+    /// For [`Cutting::InOrder`] it is a guess, by which several threads can read one file at once.
     fn next_record(&self, _layout: &Self::Layout, _bytes: &[u8], _offset: u64) -> Option<usize> {
         None
     }

@@ -12,6 +12,7 @@ mod listing;
 mod pattern;
 mod reading;
 mod source;
+mod strides;
 mod tokens;
 
 pub use chunker::{ChunkStart, Chunker, Chunks};
@@ -22,4 +23,5 @@ pub use lines::{Line, Lines};
 pub use listing::{InputFile, Listing, Subdirectories};
 pub use reading::{Limits, Opened, Reading};
 pub use source::Source;
+pub use strides::{Guess, ReadAhead};
 pub use tokens::{Cells, Words, cells, words};

@@ -11,6 +11,7 @@ use spillfold_memory::Bytes;
 use spillfold_storage::Storage;
 
 use crate::chunker::{Cutter, fill_to};
+use crate::strides::Strides;
 use crate::{Chunk, ChunkStart, Chunker, Cutting, Extent, Head, InputFile, InputFormat, Sink, StoredFile};
 
 /// How much of a file a format sees at first, and how much is searched at once for a split's edge.
@@ -86,13 +87,22 @@ impl<'a> Reading<'a> {
         }
         let is_first = extent.range(file).start == 0;
         let is_all = matches!(extent, Extent::Whole) || extent.range(file) == Extent::Whole.range(file);
-        let watched = if is_all { self } else { Self { watch: &|_| Ok(()), ..self } };
+        let in_strides = is_all
+            && format.cutting() == Cutting::InOrder
+            && file.is_seekable()
+            && file.len > Some(2 * self.limits.chunk as u64)
+            && self.storage.is_near(&file.path);
+        let watched = if is_all && !in_strides { self } else { self.unwatched() };
         let Start { opened, mut first, mut rest, transcoded } = watched.start(format, file, false)?;
-        if transcoded && !is_all {
-            // Offsets mean nothing after a conversion, so the first split reads it all.
-            return if is_first { self.open(format, file, &Extent::Whole) } else { Ok(None) };
-        }
         match extent {
+            // Offsets mean nothing after a conversion, so the first split reads it all.
+            _ if transcoded && !is_first => return Ok(None),
+            _ if transcoded && (in_strides || !is_all) => rest = self.start(format, file, false)?.rest,
+            _ if in_strides => {
+                (self.watch)(first.offset)?;
+                let strides = Strides::new(self, format, opened.clone(), self.open_file(file)?, first);
+                return Ok(Some((opened, Box::new(strides))));
+            }
             Extent::Around(range) if !is_all => {
                 let mut reader = self.file_reader(file, range.clone())?;
                 let layout = opened.clone();
@@ -109,6 +119,22 @@ impl<'a> Reading<'a> {
             _ => {}
         }
         Ok(Some((opened.clone(), self.chunker(format, opened, rest, first))))
+    }
+
+    pub(crate) fn unwatched(self) -> Self {
+        Self { watch: &|_| Ok(()), ..self }
+    }
+
+    /// The chunks of a stored file from the record at `start` on.
+    pub(crate) fn rest_of<F: InputFormat>(
+        self,
+        format: &'a F,
+        opened: &Arc<Opened<F::Layout>>,
+        file: &InputFile,
+        start: ChunkStart,
+    ) -> Result<Chunker<'a>> {
+        let rest = self.file_reader(file, start.offset..file.len.unwrap_or(0))?;
+        Ok(self.chunker(format, opened.clone(), Box::new(rest), start))
     }
 
     /// Reads the layout of a file, leaving a stream to be read again.

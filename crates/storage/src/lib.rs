@@ -43,12 +43,23 @@ pub trait Storage: Send + Sync {
     /// Opens a regular file for reading.
     fn open(&self, path: &Path) -> io::Result<Box<dyn ReadFile>>;
 
+    /// Whether a file is as quick to read in any order as from its start.
+    fn is_near(&self, _path: &Path) -> bool {
+        false
+    }
+
     /// Opens anything readable, to be read once from the start. A long wait ends in `Interrupted`.
     fn open_stream(&self, path: &Path) -> io::Result<Box<dyn Read + Send>>;
 
     /// Opens a file, device or pipe for writing at its end, creating a file if nothing is there.
     /// Also returns how long it is. What is written is with the storage once `flush` returns.
     fn append(&self, path: &Path) -> io::Result<(Box<dyn Write + Send>, u64)>;
+
+    /// As [`append`](Self::append), for much that is written past the system's cache, through buffers that
+    /// come to `memory`. Only a disk can do this.
+    fn append_uncached(&self, _path: &Path, _memory: usize) -> io::Result<Box<dyn Write + Send>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     /// Creates one directory. It is an error if something is there.
     fn create_dir(&self, path: &Path) -> io::Result<()>;

@@ -1,5 +1,7 @@
 //! The machine's own file systems.
 
+mod uncached;
+
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
@@ -15,6 +17,7 @@ use rustix::io::Errno;
 use rustix::process::{Resource, geteuid, getrlimit};
 
 use crate::{Kind, ReadFile, Rename, Status, Storage, TemporaryFile};
+use uncached::Uncached;
 
 /// Write-back starts after this many bytes, so that the last sync finds little left to do.
 const WRITE_BACK_STEP: u64 = 8 << 20;
@@ -96,6 +99,10 @@ impl Storage for Local {
         Ok(Box::new(File::open(path)?))
     }
 
+    fn is_near(&self, _: &Path) -> bool {
+        true
+    }
+
     fn open_stream(&self, path: &Path) -> io::Result<Box<dyn Read + Send>> {
         Ok(Box::new(Impatient(File::open(path)?)))
     }
@@ -104,6 +111,12 @@ impl Storage for Local {
         let file = OpenOptions::new().append(true).create(true).open(path)?;
         let len = file.metadata()?.len();
         Ok((Box::new(Appender { file, len, written_back: len }), len))
+    }
+
+    fn append_uncached(&self, path: &Path, memory: usize) -> io::Result<Box<dyn Write + Send>> {
+        let file = OpenOptions::new().append(true).open(path)?;
+        let len = file.metadata()?.len();
+        Ok(Box::new(Uncached::new(file, len, memory)?))
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {

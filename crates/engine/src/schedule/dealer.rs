@@ -6,15 +6,17 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
 
 use spillfold_error::Result;
 use spillfold_memory::Bytes;
-use spillfold_split::ChunkStart;
+use spillfold_split::{ChunkStart, Guess};
 
 use super::pieces::Pieces;
 use super::plan::Split;
 use super::read::OpenFile;
+use super::turns::Turns;
 use crate::{Profile, lock};
 
 /// Which chunks of its splits a map phase takes.
@@ -33,7 +35,7 @@ pub(super) struct Dealt<'a> {
     /// Its place among the splits that are dealt.
     pub index: usize,
     portion: Portion<'a>,
-    position: Mutex<Position<'a>>,
+    position: Turns<Position<'a>>,
 }
 
 #[derive(Default)]
@@ -74,12 +76,21 @@ impl<'a> Dealt<'a> {
         before_growing: &mut dyn FnMut(),
         profile: Option<&Profile>,
     ) -> Result<Turn> {
-        let (mut position, pieces) = (self.lock_position(), &self.split.pieces);
+        let (mut position, pieces) = (self.position.lock(), &self.split.pieces);
         if !std::mem::replace(&mut position.opened, true) {
             position.open = open()?;
             if position.open.is_none() {
                 return Ok(Turn::End(pieces.start));
             }
+        }
+        let mut guess: Option<Result<Option<Guess>>> = None;
+        let chunker = position.open.as_ref().filter(|_| self.split.is_shared()).map(|open| &open.1);
+        if let Some(read) = chunker.and_then(|chunker| chunker.read_ahead(self.position.waiting())) {
+            // A format that panics on a wrong guess has only guessed wrongly.
+            let read = || catch_unwind(AssertUnwindSafe(|| read(buffer))).unwrap_or(Ok(None));
+            let outcome;
+            (position, outcome) = self.position.keep_place(position, read);
+            guess = Some(outcome);
         }
         let done = if let Portion::Without(done) = self.portion { Some(done) } else { None };
         loop {
@@ -100,8 +111,11 @@ impl<'a> Dealt<'a> {
             {
                 return Ok(Turn::Nothing);
             }
-            let (profile, read) =
-                (profile.filter(|_| self.split.is_shared()), || chunker.next_chunk(buffer, before_growing));
+            let read = || match guess.take().map_or(Ok(None), |guess| chunker.confirm(guess?))? {
+                Some(start) => Ok(Some(start)),
+                None => chunker.next_chunk(buffer, before_growing),
+            };
+            let profile = profile.filter(|_| self.split.is_shared());
             let Some(start) = Profile::add_time(profile, |all| &mut all.reading_in_turn, read)? else {
                 return Ok(Turn::End(piece));
             };
@@ -111,18 +125,6 @@ impl<'a> Dealt<'a> {
                 return Ok(Turn::Chunk(Taken { file, start, piece, is_whole_piece }));
             }
         }
-    }
-
-    /// A read from the page cache is shorter than a sleep and a wake-up, so spin for a while first.
-    fn lock_position(&self) -> MutexGuard<'_, Position<'a>> {
-        for _ in 0..4000 {
-            match self.position.try_lock() {
-                Ok(position) => return position,
-                Err(TryLockError::WouldBlock) => std::hint::spin_loop(),
-                Err(TryLockError::Poisoned(_)) => break,
-            }
-        }
-        lock(&self.position)
     }
 }
 
@@ -155,7 +157,7 @@ impl<'a> Dealer<'a> {
             deck.shared.push_back(helped.clone());
             return Some(helped);
         };
-        let dealt = Arc::new(Dealt { split, index, portion: self.portion, position: Mutex::default() });
+        let dealt = Arc::new(Dealt { split, index, portion: self.portion, position: Turns::default() });
         deck.shared.extend(dealt.split.is_shared().then(|| dealt.clone()));
         Some(dealt)
     }

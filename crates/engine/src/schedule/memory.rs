@@ -30,6 +30,11 @@ const MAP_IO_BUFFERS: usize = 8;
 const LEAST_BUFFER: usize = 256 << 10;
 const FAIR_BUFFER: usize = 1 << 20;
 
+/// Writing past the system's cache takes this share, within limits. With less, a disk would often stand idle.
+const UNCACHED_SHARE: usize = 64;
+const LEAST_UNCACHED: usize = 4 << 20;
+const MOST_UNCACHED: usize = 32 << 20;
+
 /// Descriptors for the standard streams, the staging lock and idle output files, and for each worker:
 /// an input, a file of runs, an output, two pieces and two spools, or a command's pipes.
 const OWN_FILES: usize = 20;
@@ -62,6 +67,10 @@ pub fn budget(
         // Twice the marks, because cutting ranges makes a list of them.
         budget.reserve(2 * marks_memory(settings), "the indexes of runs")?,
     ];
+    if settings.memory >= UNCACHED_SHARE * LEAST_UNCACHED {
+        let needed = output.allow_uncached((settings.memory / UNCACHED_SHARE).min(MOST_UNCACHED));
+        held.push(budget.reserve(needed, "writing the output")?);
+    }
     if let Some(codec) = output.own_codec().or(settings.codec) {
         let needed = output.allow_compression(codec, most_threads(settings), budget.free() / 4);
         held.push(budget.reserve(needed, "compressing the output")?);
