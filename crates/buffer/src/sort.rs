@@ -7,6 +7,8 @@
 //! A count of 12 says that the key goes on. Entries that tie on such a window are refilled from
 //! further along their keys and sorted again, so a record is touched once for each window it needs.
 
+use std::cmp::Ordering;
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use spillfold_memory::simd::{prefetch, prefetch_all};
@@ -49,6 +51,20 @@ fn entry(records: &[u8], at: usize, span: Span, depth: usize) -> Entry {
     let left = span.key_len() - depth;
     let window = load_short(records, span.key + depth, left.min(WINDOW)).swap_bytes();
     window | ((left.min(GOES_ON) as u128) << OFFSET_BITS) | at as u128
+}
+
+/// Orders the records at `a` and `b` by their keys from `depth` on, and then by their places.
+#[inline(always)]
+fn compare(records: &[u8], a: usize, b: usize, depth: usize) -> Ordering {
+    let (a, b) = (Span::at(records, a), Span::at(records, b));
+    let len = a.key_len().min(b.key_len()) - depth;
+    let shared = depth + shared_len(records, a.key + depth, records, b.key + depth, len);
+    let rank = |span: Span| {
+        let next =
+            select_unpredictable(shared < span.key_len(), u64::from(records[span.key + shared]) + 1, 0);
+        next << (OFFSET_BITS + 1) | span.key as u64
+    };
+    rank(a).cmp(&rank(b))
 }
 
 /// Prefetches the header of each entry's record, and the start of `part` of it.
@@ -130,9 +146,7 @@ impl Sorter<'_> {
     fn settle(&mut self, entries: &mut [Entry], mut depth: usize, nesting: u32) {
         let records = self.records;
         if entries.len() <= FEW || nesting > DEEPEST {
-            let rest =
-                |entry: Entry| (&Span::at(records, offset(entry)).key(records)[depth..], offset(entry));
-            return entries.sort_unstable_by(|a, b| rest(*a).cmp(&rest(*b)));
+            return entries.sort_unstable_by(|a, b| compare(records, offset(*a), offset(*b), depth));
         }
         let shared = self.refill(entries, depth);
         // A window that is mostly shared bytes would settle little, and the records are in cache now.

@@ -1,6 +1,8 @@
 //! Serde types as values. The only module that knows bincode.
 
 use bincode::config::{Configuration, Fixint, Limit, LittleEndian};
+use bincode::enc::write::Writer;
+use bincode::error::EncodeError;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use spillfold_error::Result;
@@ -47,6 +49,17 @@ impl<T: Serialize + DeserializeOwned + 'static> ToValue for Serde<&T> {
     fn encode(&self, out: &mut Bytes) -> Result<()> {
         // bincode would drop a skipped field in silence, and read the next one in its place.
         check_shape(self.0)?;
-        bincode::serde::encode_into_std_write(self.0, out, FORMAT).map(drop).map_err(encoding_error::<T>)
+        bincode::serde::encode_into_writer(self.0, Appending(out), FORMAT).map_err(encoding_error::<T>)
+    }
+}
+
+/// Through `io::Write`, each field would be a call.
+struct Appending<'a>(&'a mut Bytes);
+
+impl Writer for Appending<'_> {
+    #[inline(always)]
+    fn write(&mut self, bytes: &[u8]) -> Result<(), EncodeError> {
+        self.0.extend(bytes);
+        Ok(())
     }
 }

@@ -31,12 +31,12 @@ fn main() -> std::process::ExitCode {
             Ok(())
         })
         .reduce(|visit, clicks, out| {
-            let (mut count, mut greatest) = (0u64, String::new());
+            let (mut count, mut greatest) = (0u64, None);
             while let Some(click) = clicks.try_next()? {
                 count += 1;
-                greatest = greatest.max(click.page);
+                greatest = greatest.max(Some(click.page));
             }
-            out.write(&visit.user, (visit.hour, count, &greatest));
+            out.write(&visit.user, (visit.hour, count, &greatest.unwrap_or_default()));
             Ok(())
         })
         .run()
