@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! chunk:   rows (4) | its columns | padding
-//! column:  the width of every value, or 0 (4) | the size of what follows (4) | without a width, a span for each row | bytes
+//! column:  the width of every value, or 0 (4) | how many spans it has (4) | the size of what follows (4) |
+//!          a span for each row or entry | if it has entries, the code of each row (1) | bytes
 //! ```
 //!
 //! A mapper that works on columns reads them where they are, and any other has them [gathered](Batch::gather) into rows.
@@ -16,7 +17,9 @@ use crate::packed;
 
 /// What a cell may take in a chunk beside its [`Span::size`]: its span, and the length before it in a page.
 pub const CELL_OVERHEAD: usize = 12;
-const COLUMN_HEADER: usize = 8;
+const COLUMN_HEADER: usize = 12;
+/// Stands for the width of a column that has entries.
+const CODED: usize = u32::MAX as usize;
 /// So that a short value is copied in one step of fixed size.
 const PADDING: usize = 32;
 
@@ -43,20 +46,22 @@ impl Span {
     }
 
     #[inline(always)]
-    fn load(bytes: [u8; 8]) -> Self {
-        let both = u64::from_le_bytes(bytes);
-        Self { start: both as u32, size: (both >> 32) as u32 }
-    }
-
-    #[inline(always)]
     fn stored(self) -> [u8; 8] {
         (u64::from(self.size) << 32 | u64::from(self.start)).to_le_bytes()
     }
 }
 
+impl From<[u8; 8]> for Span {
+    #[inline(always)]
+    fn from(stored: [u8; 8]) -> Self {
+        let both = u64::from_le_bytes(stored);
+        Self { start: both as u32, size: (both >> 32) as u32 }
+    }
+}
+
 /// The values of one column, as places in some bytes.
 #[derive(Clone, Copy, Debug)]
-pub enum Column<S> {
+pub enum Column<'a, S> {
     /// One after another, and none is null.
     Even {
         /// Where the first is.
@@ -65,38 +70,79 @@ pub enum Column<S> {
         width: usize,
     },
     /// Anywhere.
-    Spans(S),
+    Spans(&'a [S]),
+    /// The entries of a small dictionary, and the number of one for each row.
+    Coded(&'a [S], &'a [u8]),
+}
+
+impl<S: Copy + Into<Span>> Column<'_, S> {
+    #[inline(always)]
+    fn span(self, row: usize) -> Span {
+        match self {
+            Self::Even { start, width } => Span::new(start + row * width, width),
+            Self::Spans(spans) => spans[row].into(),
+            Self::Coded(entries, codes) => entries[usize::from(codes[row])].into(),
+        }
+    }
+
+    /// The same column without the rows before and after these.
+    #[inline(always)]
+    pub fn part(self, rows: Range<usize>) -> Self {
+        match self {
+            Self::Even { start, width } => Self::Even { start: start + rows.start * width, width },
+            Self::Spans(spans) => Self::Spans(&spans[rows]),
+            Self::Coded(entries, codes) => Self::Coded(entries, &codes[rows]),
+        }
+    }
+
+    /// The size of the cells of some rows, each with its tag.
+    #[inline(always)]
+    pub fn size(self, rows: Range<usize>) -> usize {
+        let size = |span: S| span.into().size.max(1) as usize;
+        match self.part(rows.clone()) {
+            Self::Even { width, .. } => rows.len() * (width + 1),
+            Self::Spans(spans) => spans.iter().map(|span| size(*span)).sum(),
+            Self::Coded(entries, codes) => codes.iter().map(|code| size(entries[usize::from(*code)])).sum(),
+        }
+    }
 }
 
 /// Makes `chunk` a batch of `rows`, whose cells come to `size`. Each column comes with the bytes that it points into.
 pub fn write<'a>(
     (rows, size): (usize, usize),
-    columns: impl ExactSizeIterator<Item = (Column<&'a [Span]>, &'a Bytes)>,
+    columns: impl Iterator<Item = (Column<'a, Span>, &'a Bytes)> + Clone,
     chunk: &mut Bytes,
 ) {
     // All at once, so that a large row is not moved as the chunk grows.
+    let overhead = columns.clone().map(|(column, bytes)| match column {
+        Column::Coded(entries, _) => COLUMN_HEADER + rows + entries.len() * CELL_OVERHEAD + bytes.len(),
+        _ => COLUMN_HEADER + rows * CELL_OVERHEAD,
+    });
     chunk.clear();
-    chunk.extend_uninit(4 + size + columns.len() * (COLUMN_HEADER + rows * CELL_OVERHEAD) + PADDING);
+    chunk.extend_uninit(4 + size + overhead.sum::<usize>() + PADDING);
     chunk.clear();
     chunk.put((rows as u32).to_le_bytes());
     for (column, bytes) in columns {
         let header = chunk.len();
         chunk.put([0; COLUMN_HEADER]);
+        let (width, spans, codes) = match column {
+            Column::Even { width, .. } => (width, &[][..], &[][..]),
+            Column::Spans(spans) => (0, spans, &[][..]),
+            Column::Coded(entries, codes) => (CODED, entries, codes),
+        };
         match column {
-            Column::Even { start, width } => {
-                chunk[header..][..4].copy_from_slice(&(width as u32).to_le_bytes());
-                chunk.extend(&bytes[start..][..rows * width]);
-            }
-            Column::Spans(spans) => write_spans(spans, bytes, chunk),
+            Column::Even { start, width } => chunk.extend(&bytes[start..][..rows * width]),
+            _ => write_spans(spans, codes, bytes, chunk),
         }
-        let len = (chunk.len() - header - COLUMN_HEADER) as u32;
-        chunk[header + 4..][..4].copy_from_slice(&len.to_le_bytes());
+        let fields = [width, spans.len(), chunk.len() - header - COLUMN_HEADER];
+        chunk[header..][..COLUMN_HEADER]
+            .copy_from_slice(fields.map(|field| (field as u32).to_le_bytes()).as_flattened());
     }
     chunk.put([0; PADDING]);
 }
 
 /// Values that lie close together, as in a page or a small dictionary, are copied in one piece.
-fn write_spans(spans: &[Span], bytes: &Bytes, chunk: &mut Bytes) {
+fn write_spans(spans: &[Span], codes: &[u8], bytes: &Bytes, chunk: &mut Bytes) {
     let (first, end, size) = simd::widest(
         #[inline(always)]
         || {
@@ -111,8 +157,10 @@ fn write_spans(spans: &[Span], bytes: &Bytes, chunk: &mut Bytes) {
         },
     );
     let (table, stretch) = (chunk.len(), first.min(end) as usize..end as usize);
-    let shift = ((table + 8 * spans.len()) as u32).wrapping_sub(first);
-    let stored = chunk.extend_uninit(8 * spans.len()).as_chunks_mut().0;
+    let shift = ((table + 8 * spans.len() + codes.len()) as u32).wrapping_sub(first);
+    chunk.extend_uninit(8 * spans.len());
+    chunk.extend(codes);
+    let stored = chunk[table..].as_chunks_mut().0;
     if stretch.len() <= size as usize + 4 * spans.len() {
         for (stored, span) in stored.iter_mut().zip(spans) {
             *stored =
@@ -132,7 +180,7 @@ fn write_spans(spans: &[Span], bytes: &Bytes, chunk: &mut Bytes) {
 #[derive(Debug)]
 pub struct Batch<'a> {
     chunk: &'a [u8],
-    columns: Vec<Column<&'a [[u8; 8]]>>,
+    columns: Vec<Column<'a, [u8; 8]>>,
 }
 
 /// Rows in which each cell has its [tag](packed) and then its plain value, but never a length.
@@ -158,11 +206,13 @@ impl<'a> Batch<'a> {
         let (mut columns, mut at) = (Vec::new(), 4);
         while at + PADDING < chunk.len() {
             let start = at + COLUMN_HEADER;
+            let spans = &chunk[start..].as_chunks().0[..number(at + 4)];
             columns.push(match number(at) {
-                0 => Column::Spans(&chunk[start..].as_chunks().0[..number(0)]),
+                0 => Column::Spans(spans),
+                CODED => Column::Coded(spans, &chunk[start + 8 * spans.len()..][..number(0)]),
                 width => Column::Even { start, width },
             });
-            at = start + number(at + 4);
+            at = start + number(at + 8);
         }
         Self { chunk, columns }
     }
@@ -196,8 +246,12 @@ impl<'a> Batch<'a> {
                 .zip(items)
                 .for_each(|(row, item)| each(Span::new(start + row * width, width), item)),
             Column::Spans(spans) => {
-                spans.iter().zip(items).for_each(|(span, item)| each(Span::load(*span), item))
+                spans.iter().zip(items).for_each(|(span, item)| each((*span).into(), item))
             }
+            Column::Coded(entries, codes) => codes
+                .iter()
+                .zip(items)
+                .for_each(|(code, item)| each(entries[usize::from(*code)].into(), item)),
         }
     }
 
@@ -207,17 +261,15 @@ impl<'a> Batch<'a> {
         Some(&self.chunk[start..].as_chunks().0[..self.rows()])
     }
 
+    /// The code of each row of a column, and the entries that they stand for, if it has them.
+    pub fn coded(&self, column: usize) -> Option<(&'a [u8], impl Iterator<Item = Span> + use<'a>)> {
+        let Column::Coded(entries, codes) = self.columns[column] else { return None };
+        Some((codes, entries.iter().map(|entry| Span::from(*entry))))
+    }
+
     /// Replaces the contents of `out` by some of the rows.
     pub fn gather(&self, rows: Range<usize>, out: &mut Gathered) {
-        let mut size = 0;
-        for column in 0..self.width() {
-            size += match self.columns[column] {
-                Column::Even { width, .. } => rows.len() * (width + 1),
-                Column::Spans(spans) => {
-                    spans[rows.clone()].iter().map(|span| Span::load(*span).size.max(1) as usize).sum()
-                }
-            };
-        }
+        let size: usize = self.columns.iter().map(|column| column.size(rows.clone())).sum();
         out.cells.clear();
         out.starts.resize(rows.len() * self.width() + 1, 0);
         let (cells, mut at) = (out.cells.extend_uninit(size + 1 + PADDING), 0);
@@ -240,16 +292,6 @@ impl<'a> Batch<'a> {
     }
 }
 
-impl Column<&[[u8; 8]]> {
-    #[inline(always)]
-    fn span(self, row: usize) -> Span {
-        match self {
-            Self::Even { start, width } => Span::new(start + row * width, width),
-            Self::Spans(spans) => Span::load(spans[row]),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -265,13 +307,15 @@ mod tests {
             Column::Even { start: 8, width: 8 },
             Column::Spans(&far),
             Column::Spans(&nulls),
+            Column::Coded(&far[..2], &[1, 1, 1]),
         ];
         let (mut chunk, mut rows) = (Bytes::new(), Gathered::default());
         write((3, 400), columns.iter().map(|column| (*column, &bytes)), &mut chunk);
-        assert!(chunk.len() < 600, "what lies between far values is left out");
+        assert!(chunk.len() < 1000, "what lies between far values is left out");
         Batch::new(&chunk).gather(0..3, &mut rows);
-        let expected = (0..3).flat_map(|row| [near[row], Span::new(8 + 8 * row, 8), far[row], nulls[row]]);
-        assert_eq!(rows.starts.len(), 13);
+        let expected =
+            (0..3).flat_map(|row| [near[row], Span::new(8 + 8 * row, 8), far[row], nulls[row], far[1]]);
+        assert_eq!(rows.starts.len(), 16);
         for (cell, span) in rows.starts.windows(2).zip(expected) {
             let found = &rows.cells[cell[0] as usize - 1..cell[1] as usize - 1];
             assert_eq!(found, [&[span.size.min(255) as u8], &bytes[span.place()]].concat());

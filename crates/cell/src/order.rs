@@ -25,53 +25,57 @@ impl Type {
         if self.is_unsigned() || matches!(self, Self::Uuid | Self::Fixed(_)) { 0 } else { SIGN }
     }
 
+    /// Whether its values have a [`key_word`](Self::key_word).
+    #[inline(always)]
+    pub fn has_key_word(self) -> bool {
+        self.is_float()
+            || matches!(
+                self,
+                Self::Int { .. }
+                    | Self::Decimal { precision: ..=18, .. }
+                    | Self::Date
+                    | Self::Time { .. }
+                    | Self::Timestamp { .. }
+            )
+    }
+
+    /// A value of four or eight bytes as a word that sorts as it does. The value is in its high end.
+    #[inline(always)]
+    pub fn key_word(self, plain: &[u8]) -> u64 {
+        // Adding 0 turns -0 into 0.
+        let word = match (self, plain.first_chunk()) {
+            (Self::Float, _) => {
+                let value = f32::from_le_bytes(load(plain, 0));
+                u64::from(if value.is_nan() { f32::NAN.abs() } else { value + 0.0 }.to_bits()) << 32
+            }
+            (Self::Double, _) => {
+                let value = f64::from_le_bytes(load(plain, 0));
+                if value.is_nan() { f64::NAN.abs() } else { value + 0.0 }.to_bits()
+            }
+            (_, Some(word)) => u64::from_le_bytes(*word),
+            (_, None) => u64::from(u32::from_le_bytes(load(plain, 0))) << 32,
+        };
+        let negative = if self.is_float() { (word as i64 >> 63) as u64 } else { 0 };
+        word ^ (negative | u64::from(self.sign()) << 56)
+    }
+
     /// Appends a value as a part of a key.
     #[inline(always)]
     pub fn write_key(self, plain: Option<&[u8]>, out: &mut Bytes) {
         let Some(plain) = plain else { return out.push(NULL) };
-        // The value is in the high end of the word.
-        let word = match self {
-            Self::Text | Self::Json | Self::Binary => {
-                out.push(VALUE);
-                return encode_bytes_part(plain, out);
-            }
-            Self::Int { .. }
-            | Self::Decimal { precision: ..=18, .. }
-            | Self::Date
-            | Self::Time { .. }
-            | Self::Timestamp { .. } => {
-                let word = match plain.first_chunk() {
-                    Some(word) => u64::from_le_bytes(*word),
-                    None => u64::from(u32::from_le_bytes(load(plain, 0))) << 32,
-                };
-                word ^ u64::from(self.sign()) << 56
-            }
-            _ => return self.write_rare_key(plain, out),
-        };
         out.push(VALUE);
-        out.put_first(word.to_be_bytes(), plain.len());
-    }
-
-    fn write_rare_key(self, plain: &[u8], out: &mut Bytes) {
-        out.push(VALUE);
-        let start = out.len();
         match self {
-            // Adding 0 turns -0 into 0.
-            Self::Float => {
-                let value = f32::from_le_bytes(load(plain, 0));
-                out.put(if value.is_nan() { f32::NAN.abs() } else { value + 0.0 }.to_le_bytes());
+            Self::Text | Self::Json | Self::Binary => encode_bytes_part(plain, out),
+            _ if self.has_key_word() => out.put_first(self.key_word(plain).to_be_bytes(), plain.len()),
+            _ => {
+                let key = out.extend_uninit(plain.len());
+                key.copy_from_slice(plain);
+                if self.is_little_endian() {
+                    key.reverse();
+                }
+                key[0] ^= self.sign();
             }
-            Self::Double => {
-                let value = f64::from_le_bytes(load(plain, 0));
-                out.put(if value.is_nan() { f64::NAN.abs() } else { value + 0.0 }.to_le_bytes());
-            }
-            _ => out.extend(plain),
         }
-        let key = &mut out[start..];
-        if self.is_little_endian() {
-            key.reverse();
-        }
-        if self.is_float() && key[0] & SIGN != 0 { invert(key) } else { key[0] ^= self.sign() }
     }
 
     /// The size of the part at the start of `key`, all of whose bits have been flipped by `flip`.

@@ -262,6 +262,12 @@ pub fn load<const N: usize>(padded: &[u8], at: usize) -> [u8; N] {
 /// Up to 16 bytes from `at` as a little-endian number, with zeros past `len`.
 #[inline(always)]
 pub fn load_short(padded: &[u8], at: usize, len: usize) -> u128 {
+    u128::from_le_bytes(load(padded, at)) & low_bytes(len)
+}
+
+/// A mask of the lowest `len` bytes.
+#[inline(always)]
+pub fn low_bytes(len: usize) -> u128 {
     static MASKS: [u128; 17] = {
         let (mut masks, mut len) = ([0; 17], 1);
         while len <= 16 {
@@ -270,7 +276,7 @@ pub fn load_short(padded: &[u8], at: usize, len: usize) -> u128 {
         }
         masks
     };
-    u128::from_le_bytes(load(padded, at)) & MASKS[len.min(16)]
+    MASKS[len.min(16)]
 }
 
 /// How many of `len` bytes are the same from `a_at` in `a` and from `b_at` in `b`, both padded.

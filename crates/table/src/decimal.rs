@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use num_bigint::BigInt;
-use num_traits::{Signed, ToPrimitive, Zero};
+use num_traits::{Euclid, Signed, ToPrimitive, Zero};
 use spillfold_cell::write_with_point;
 use spillfold_memory::Bytes;
 
@@ -140,6 +140,20 @@ impl Decimal {
             _ => (self.mantissa(self.scale()) / power_of_ten(self.scale())).to_u64().unwrap_or(0),
         };
         (whole, self.minus(&Word(whole.into(), 0)))
+    }
+
+    /// How many units of the last of `scale` decimals it has, rounded down and within ±`most`, and whether that is exact.
+    pub fn floor(&self, scale: u32, most: i128) -> (i128, bool) {
+        let beyond = (if self.rough() < 0.0 { -most - 1 } else { most }, false);
+        if matches!(self, Special(_)) {
+            return beyond;
+        }
+        let finest = self.scale().max(scale);
+        let (units, rest) = self.mantissa(finest).div_rem_euclid(&power_of_ten(finest - scale));
+        units
+            .to_i128()
+            .filter(|units| (-most..most).contains(units))
+            .map_or(beyond, |units| (units, rest.is_zero()))
     }
 
     /// The float nearest to this divided by `divisor`, or its square root if `root`.

@@ -136,6 +136,29 @@ impl<'a> Grid<'a> {
         self.first.data
     }
 
+    /// Sets each of `words` to what `word_of` makes of where a row has the text of `column`. It may be asked
+    /// about the entries of a dictionary instead.
+    #[inline(always)]
+    pub(crate) fn map_column(
+        &self,
+        column: usize,
+        words: &mut [u64],
+        mut word_of: impl FnMut(Range<usize>) -> u64,
+    ) {
+        let columns = self.columns.filter(|_| column < self.width());
+        let Some((codes, entries)) = columns.and_then(|columns| columns.batch.coded(column)) else {
+            return self.zip_column(
+                column,
+                words,
+                #[inline(always)]
+                |place, word| *word = word_of(place),
+            );
+        };
+        let mut by_code = [0; 256];
+        by_code.iter_mut().zip(entries).for_each(|(word, entry)| *word = word_of(entry.place()));
+        words.iter_mut().zip(codes).for_each(|(word, code)| *word = by_code[usize::from(*code)]);
+    }
+
     /// Calls `each` with where in [`data`](Self::data) each row has the text of `column`, and with the next of `items`.
     #[inline(always)]
     pub(crate) fn zip_column<T>(

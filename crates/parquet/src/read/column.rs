@@ -5,7 +5,7 @@ use std::ops::Range;
 use parquet::basic::{CompressionCodec, Type as Physical};
 use spillfold_cell::Type;
 use spillfold_cell::batch::{Column, Span};
-use spillfold_memory::Bytes;
+use spillfold_memory::{Bytes, simd};
 use spillfold_record::block::load;
 use spillfold_split::StoredFile;
 
@@ -57,9 +57,10 @@ pub(super) struct ColumnReader {
     values: Values,
     /// The values of the current rows, if they are even, or are decimals that are not stored as we hold them.
     converted: Bytes,
-    /// Their width if they are even, and otherwise their places.
+    /// Their width if they are even, and otherwise their places, or those of the entries that they have codes for.
     even: Option<usize>,
     spans: Vec<Span>,
+    codes: Vec<u8>,
 }
 
 impl ColumnReader {
@@ -82,6 +83,7 @@ impl ColumnReader {
             converted: Bytes::new(),
             even: None,
             spans: Vec::new(),
+            codes: Vec::new(),
         }
     }
 
@@ -177,12 +179,13 @@ impl ColumnReader {
         Ok(())
     }
 
-    /// Some of the current rows, and the bytes that their values are in.
-    pub fn values(&self, rows: Range<usize>) -> (Column<&[Span]>, &Bytes) {
+    /// The current rows, and the bytes that their values are in.
+    pub fn values(&self) -> (Column<'_, Span>, &Bytes) {
         match self.even {
-            Some(width) => (Column::Even { start: rows.start * width, width }, &self.converted),
-            None if self.stored.is_plain() => (Column::Spans(&self.spans[rows]), self.stored_bytes()),
-            None => (Column::Spans(&self.spans[rows]), &self.converted),
+            Some(width) => (Column::Even { start: 0, width }, &self.converted),
+            None if !self.codes.is_empty() => (Column::Coded(&self.spans, &self.codes), &self.dictionary),
+            None if self.stored.is_plain() => (Column::Spans(&self.spans), self.stored_bytes()),
+            None => (Column::Spans(&self.spans), &self.converted),
         }
     }
 
@@ -208,7 +211,14 @@ impl ColumnReader {
             .stored
             .width
             .filter(|width| matches!(width, 4 | 8) && present == count && self.stored.is_plain());
+        self.codes.clear();
+        // Every chunk gets a copy of the dictionary, which must be small beside its rows.
+        let is_small = self.entries <= 256 && 8 * self.entries + self.dictionary.len() <= 2 * count;
+        let has_indexes = matches!(self.values, Values::Indexes(_));
         match self.even {
+            None if has_indexes && is_small && present == count && self.stored.is_plain() => {
+                return self.read_codes(indexes);
+            }
             Some(4) => return self.copy_values::<4>(indexes),
             Some(_) => return self.copy_values::<8>(indexes),
             None => self.spans.resize(count, Span::default()),
@@ -249,40 +259,56 @@ impl ColumnReader {
     }
 
     fn find_values(&mut self, indexes: &mut [u32]) -> Decoded<()> {
+        let Values::Plain { at, is_expanded } = &mut self.values else {
+            return self.read_indexes(indexes).map(|()| self.find_entries(indexes));
+        };
+        let (values, mut next) = (if *is_expanded { &self.expanded } else { &self.page }, *at);
         let spans = &mut self.spans[..indexes.len()];
-        match &mut self.values {
-            Values::Plain { at, is_expanded } => {
-                let (values, mut next) = (if *is_expanded { &self.expanded } else { &self.page }, *at);
-                if let Some(width) = self.stored.width {
-                    spans
-                        .iter_mut()
-                        .enumerate()
-                        .for_each(|(index, span)| *span = Span::new(*at + index * width, width));
-                    next += spans.len() * width;
-                } else {
-                    for span in spans {
-                        let value = prefixed(values, next)?;
-                        (*span, next) = (Span::new(value.start, value.len()), value.end);
-                    }
-                }
-                *at = next;
-                check(next <= values.len(), LACKS_VALUES)
+        if let Some(width) = self.stored.width {
+            spans
+                .iter_mut()
+                .enumerate()
+                .for_each(|(index, span)| *span = Span::new(*at + index * width, width));
+            next += spans.len() * width;
+        } else {
+            for span in spans {
+                let value = prefixed(values, next)?;
+                (*span, next) = (Span::new(value.start, value.len()), value.end);
             }
-            Values::Indexes(runs) => {
-                runs.read(&self.page, indexes)?;
-                let greatest = indexes.iter().fold(0, |greatest, index| greatest.max(*index));
-                check(indexes.is_empty() || (greatest as usize) < self.entries, PAST_DICTIONARY)?;
-                let pairs = spans.iter_mut().zip(indexes.iter().map(|index| *index as usize));
-                match self.stored.width {
-                    Some(width) => pairs.for_each(|(span, index)| *span = Span::new(index * width, width)),
-                    None => pairs.for_each(|(span, index)| {
-                        let both = u64::from_le_bytes(load(&self.entry_starts, 4 * index));
-                        let start = both as u32 as usize + 4;
-                        *span = Span::new(start, (both >> 32) as usize - start);
-                    }),
-                }
-                Ok(())
-            }
+        }
+        *at = next;
+        check(next <= values.len(), LACKS_VALUES)
+    }
+
+    fn read_codes(&mut self, indexes: &mut [u32]) -> Decoded<()> {
+        self.read_indexes(indexes)?;
+        self.codes.extend(indexes.iter().map(|index| *index as u8));
+        let all = &mut indexes[..self.entries];
+        all.iter_mut().zip(0..).for_each(|(index, entry)| *index = entry);
+        self.spans.resize(all.len(), Span::default());
+        self.find_entries(all);
+        Ok(())
+    }
+
+    fn read_indexes(&mut self, indexes: &mut [u32]) -> Decoded<()> {
+        let Values::Indexes(runs) = &mut self.values else { unreachable!("the page has indexes") };
+        runs.read(&self.page, indexes)?;
+        let greatest = simd::widest(
+            #[inline(always)]
+            || indexes.iter().fold(0, |greatest, index| greatest.max(*index)),
+        );
+        check(indexes.is_empty() || (greatest as usize) < self.entries, PAST_DICTIONARY)
+    }
+
+    fn find_entries(&mut self, indexes: &[u32]) {
+        let pairs = self.spans.iter_mut().zip(indexes.iter().map(|index| *index as usize));
+        match self.stored.width {
+            Some(width) => pairs.for_each(|(span, index)| *span = Span::new(index * width, width)),
+            None => pairs.for_each(|(span, index)| {
+                let both = u64::from_le_bytes(load(&self.entry_starts, 4 * index));
+                let start = both as u32 as usize + 4;
+                *span = Span::new(start, (both >> 32) as usize - start);
+            }),
         }
     }
 

@@ -21,7 +21,7 @@ const COLUMN_MEMORY: usize = 1 << 10;
 
 /// The memory for reading so many columns, beside their pages.
 pub(super) fn memory(columns: usize) -> usize {
-    // A span, and perhaps a converted decimal with room to grow.
+    // A span, and perhaps a code or a converted decimal with room to grow.
     DECOMPRESSOR_MEMORY
         + columns * (COLUMN_MEMORY + batch_rows(columns) * (size_of::<Span>() + 24))
         + 16 * BATCH_ROWS
@@ -88,14 +88,11 @@ impl<'a> Rows<'a> {
 
     /// The size of the cells of some decoded rows.
     fn size_of(&self, rows: Range<usize>) -> usize {
-        let size = |column: &ColumnReader| match column.values(rows.clone()).0 {
-            Column::Even { width, .. } => rows.len() * (width + 1),
-            Column::Spans(spans) => simd::widest(
-                #[inline(always)]
-                || spans.iter().map(|span| span.size.max(1) as usize).sum(),
-            ),
-        };
-        self.columns.iter().map(size).sum::<usize>().max(rows.len())
+        let size = simd::widest(
+            #[inline(always)]
+            || self.columns.iter().fold(0, |size, column| size + column.values().0.size(rows.clone())),
+        );
+        size.max(rows.len())
     }
 
     /// Makes a chunk of some decoded rows, whose cells have `size` bytes.
@@ -105,7 +102,8 @@ impl<'a> Rows<'a> {
             let nulls = vec![Span::default(); rows.len()];
             return batch::write(extent, [(Column::Spans(&nulls[..]), &Bytes::new())].into_iter(), chunk);
         }
-        batch::write(extent, self.columns.iter().map(|column| column.values(rows.clone())), chunk);
+        let columns = self.columns.iter().map(ColumnReader::values);
+        batch::write(extent, columns.map(|(column, bytes)| (column.part(rows.clone()), bytes)), chunk);
     }
 }
 

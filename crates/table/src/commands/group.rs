@@ -5,6 +5,7 @@
 //!
 //! ```text
 //! group | 0                      partial results, and numbers too long for them
+//! group | stream                 a list of numbers in no order: for quantiles, while the keys are few
 //! group | stream | value         how often the value occurs: for quantiles and distinct counts
 //! group | stream | position      the value: for concat
 //! ```
@@ -13,6 +14,7 @@
 
 mod column;
 mod emit;
+mod lists;
 mod parse;
 mod partial;
 mod plan;
@@ -20,6 +22,7 @@ mod tallies;
 mod tally;
 mod totals;
 mod types;
+mod unsorted;
 
 use spillfold_engine::{Job, Summary};
 use spillfold_error::Result;
@@ -82,8 +85,9 @@ fn run(
     let (job, files) = input.read(job)?;
     resort::run(header.apply(job)?, top.map(|top| resort::Order { limit: Some(top) }), |job| {
         let memory = KeyNumbers::memory(&job.settings()?);
+        let for_quantiles = if plan.has_quantiles() { memory.max(unsorted::MEMORY) } else { 0 };
         let mut mapped = job
-            .holding_per_task(memory)
+            .holding_per_task(memory + for_quantiles)
             .map_inputs([files.wrap_format(Grids).map_with(|| Partials::new(&plan, memory))])
             .show_keys(|key| plan.key.show(key));
         if plan.key.closed {

@@ -11,7 +11,7 @@ use foldhash::fast::RandomState;
 use spillfold_cell::Type;
 use spillfold_engine::Settings;
 use spillfold_memory::simd;
-use spillfold_record::block::load;
+use spillfold_record::block::{load, low_bytes};
 
 use crate::Grid;
 use crate::key::RowKey;
@@ -52,6 +52,10 @@ pub(super) struct KeyNumbers {
     is_given_up: bool,
     /// Random, so that no input can be made to collide.
     seed: u64,
+    /// The least and greatest key so far, while keys are one word each.
+    extremes: [i64; 2],
+    /// Whether those are closer than there are slots. Then a key is its own hash, and no two meet.
+    is_dense: bool,
     /// For the current grid: all its first words, then all second ones, and so on.
     words: Vec<u64>,
     hashes: Vec<u64>,
@@ -84,6 +88,8 @@ impl KeyNumbers {
             rows: 0,
             is_given_up: key.whole.is_some(),
             seed: RandomState::default().hash_one(0u8) | 1,
+            extremes: [i64::MAX, i64::MIN],
+            is_dense: false,
             words: Vec::new(),
             hashes: Vec::new(),
             wrong: Vec::new(),
@@ -116,6 +122,7 @@ impl KeyNumbers {
     /// Forgets all keys.
     pub fn clear(&mut self) {
         (self.keys, self.slots, self.count, self.rows) = (Vec::new(), Vec::new(), 0, 0);
+        self.extremes = [i64::MAX, i64::MIN];
     }
 
     /// Sets [`numbers`](Self::numbers) and [`firsts`](Self::firsts).
@@ -137,9 +144,14 @@ impl KeyNumbers {
             self.is_given_up = self.width() > MOST_WORDS;
             return self.number(grid);
         }
-        let keys = self.count + grid.count();
-        if self.slots.len() < (keys * SPREAD).max((keys * 8 * SPREAD).min(CACHED_SLOTS)).min(2 * capacity) {
-            self.grow((2 * self.slots.len()).max(2 * keys));
+        let (keys, mut slots) = (self.count + grid.count(), self.slots.len());
+        if slots < (keys * SPREAD).max((keys * 8 * SPREAD).min(CACHED_SLOTS)).min(2 * capacity) {
+            slots = (2 * slots).max(2 * keys).next_power_of_two();
+        }
+        let is_dense = self.width() == 1 && self.spread() < slots as u64;
+        if (slots, is_dense) != (self.slots.len(), self.is_dense) {
+            self.is_dense = is_dense;
+            self.rebuild(slots);
         }
         self.look_up(grid.count());
         self.rows += grid.count() as u64;
@@ -161,13 +173,34 @@ impl KeyNumbers {
         None
     }
 
-    fn grow(&mut self, slots: usize) {
+    /// How far apart the keys are, with those of the current grid.
+    fn spread(&mut self) -> u64 {
+        let [least, greatest] = &mut self.extremes;
+        if *least > *greatest || least.abs_diff(*greatest) < (MOST_KEYS * SPREAD * 2) as u64 {
+            (*least, *greatest) = simd::widest(
+                #[inline(always)]
+                || {
+                    let words = self.words.iter().map(|word| *word as i64);
+                    words.fold((*least, *greatest), |(least, greatest), word| {
+                        (least.min(word), greatest.max(word))
+                    })
+                },
+            );
+        }
+        least.abs_diff(*greatest)
+    }
+
+    fn rebuild(&mut self, slots: usize) {
         self.slots = Vec::new();
-        self.slots = vec![0; slots.next_power_of_two()];
+        self.slots = vec![0; slots];
         let (width, mask) = (self.width(), self.slots.len() - 1);
         for number in 0..self.count {
-            let hash =
-                self.keys[number * width..][..width].iter().fold(0, |hash, word| mix(hash, *word, self.seed));
+            let key = &self.keys[number * width..][..width];
+            let hash = if self.is_dense {
+                as_hash(key[0])
+            } else {
+                key.iter().fold(0, |hash, word| mix(hash, *word, self.seed))
+            };
             let slot = (first_slot(hash)..).find(|slot| self.slots[slot & mask] == 0).expect("some are free");
             self.slots[slot & mask] = number as u32 + 1;
         }
@@ -176,7 +209,7 @@ impl KeyNumbers {
     /// Guesses that each key is in its first slot, checks all guesses, and then searches for the rest.
     #[inline(never)]
     fn look_up(&mut self, rows: usize) {
-        let (width, mask, seed) = (self.width(), self.slots.len() - 1, self.seed);
+        let (width, mask, seed, is_dense) = (self.width(), self.slots.len() - 1, self.seed, self.is_dense);
         self.hashes.clear();
         self.hashes.resize(rows, 0);
         self.numbers.resize(rows, 0);
@@ -186,6 +219,9 @@ impl KeyNumbers {
         simd::widest(
             #[inline(always)]
             || {
+                if is_dense {
+                    return hashes.iter_mut().zip(words).for_each(|(hash, word)| *hash = as_hash(*word));
+                }
                 for lane in words.chunks_exact(rows) {
                     hashes.iter_mut().zip(lane).for_each(|(hash, word)| *hash = mix(*hash, *word, seed));
                 }
@@ -257,17 +293,17 @@ impl Cell {
         }
         let len_mask = if index + 1 == self.words && !self.is_full { u64::MAX } else { 0 };
         let (data, from, mut least, mut most) = (grid.data(), 8 * index, usize::MAX, 0);
-        grid.zip_column(
+        grid.map_column(
             self.column,
             &mut *lane,
             #[inline(always)]
-            |place, word| {
+            |place| {
                 let (start, len) = (place.start + from, place.end - place.start);
                 (least, most) = (least.min(len), most.max(len));
                 let bytes =
                     data.get(start..start + 8).map_or_else(|| last_word(data, start), |bytes| load(bytes, 0));
-                *word = u64::from_le_bytes(bytes) & MASKS[len.saturating_sub(from).min(8)]
-                    | (len as u64) << 56 & len_mask;
+                u64::from_le_bytes(bytes) & low_bytes(len.saturating_sub(from)) as u64
+                    | (len as u64) << 56 & len_mask
             },
         );
         // In Parquet a null is not empty text. Neither has bytes, so a bit is free to tell them apart.
@@ -289,15 +325,6 @@ impl Cell {
     }
 }
 
-static MASKS: [u64; 9] = {
-    let (mut masks, mut len) = ([0; 9], 1);
-    while len <= 8 {
-        masks[len] = u64::MAX >> (64 - 8 * len);
-        len += 1;
-    }
-    masks
-};
-
 #[cold]
 fn last_word(data: &[u8], start: usize) -> [u8; 8] {
     std::array::from_fn(|index| data.get(start + index).copied().unwrap_or(0))
@@ -309,7 +336,15 @@ fn mix(hash: u64, word: u64, seed: u64) -> u64 {
     (product ^ product >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
+/// The bits of a hash that do not choose its slot.
+const UNUSED_BITS: u32 = 40;
+
+#[inline(always)]
+fn as_hash(slot: u64) -> u64 {
+    slot << UNUSED_BITS
+}
+
 #[inline(always)]
 fn first_slot(hash: u64) -> usize {
-    (hash >> 40) as usize
+    (hash >> UNUSED_BITS) as usize
 }

@@ -9,7 +9,7 @@ use spillfold_run::Spool;
 use spillfold_split::{Chunk, Head, InputFormat, Sink, Source};
 
 use super::key_numbers::KeyNumbers;
-use super::leaders::Leaders;
+use super::leaders::{Leaders, Rank};
 use super::rows::{Out, end_line, write_line};
 
 /// The order of the second job: by the keys that the first gives its lines, and then as it wrote them.
@@ -81,18 +81,17 @@ fn sort(job: Job<'_>, lines: Spool, order: Order) -> Result<Summary> {
         });
         return job.map_inputs([input]).reduce_each(|_, line, out| write_line(line, out)).run();
     };
-    let most_memory = KeyNumbers::memory(&job.settings()?);
-    let memory = Some(Leaders::memory(limit)).filter(|memory| *memory <= most_memory);
-    let input =
-        input(lines)?.map_with(move || Leading { leaders: memory.map(|_| Leaders::new(limit)), limit });
-    job.holding_per_task(memory.unwrap_or(0)).map_inputs([input]).reduce_with(|| Limited(limit)).run()
+    let memory = KeyNumbers::memory(&job.settings()?).min((limit as usize).saturating_mul(size_of::<Rank>()));
+    let input = input(lines)?.map_with(move || {
+        let mut leaders = Leaders::new(limit, memory);
+        leaders.widen(1);
+        Leading(leaders)
+    });
+    job.holding_per_task(memory).map_inputs([input]).reduce_with(|| Limited(limit)).run()
 }
 
-/// Emits the lines that may be among the first `limit`, by their counts.
-struct Leading {
-    leaders: Option<Leaders>,
-    limit: u64,
-}
+/// Emits the lines that may be among the first, by their counts.
+struct Leading(Leaders);
 
 impl Mapper<Records> for Leading {
     type Key = Vec<u8>;
@@ -101,8 +100,8 @@ impl Mapper<Records> for Leading {
 
     fn map(&mut self, (key, line): (&[u8], &[u8]), out: &mut Out<'_>) -> TaskResult {
         let rank = u64::from_be_bytes(load(key, 0)).into();
-        if self.leaders.as_ref().is_none_or(|leaders| leaders.admit(rank)) {
-            self.leaders.iter_mut().for_each(|leaders| leaders.add(rank, self.limit));
+        if self.0.admit(0, rank) {
+            self.0.add(0, rank);
             out.emit(key, line);
         }
         Ok(())

@@ -9,8 +9,7 @@ use spillfold_record::block::load;
 
 use super::header::Header;
 use super::input::TableInput;
-use crate::key::{RowKey, encode_number};
-use crate::number::Number;
+use crate::key::RowKey;
 use crate::row::Shape;
 use crate::writer::Writer;
 use crate::{Format, ReadOptions, Row};
@@ -43,8 +42,11 @@ pub(super) fn position_at(offset: u64, task: &Context<'_>) -> Position {
 /// Appends a position in fewer bytes that sort alike.
 #[inline]
 pub(super) fn encode_position(position: Position, out: &mut Bytes) {
-    encode_number(&Number::Small(u32::from_be_bytes(load(&position, 0)).into(), 0), out);
-    encode_number(&Number::Small(i64::from_be_bytes(load(&position, 4)), 0), out);
+    for number in [u32::from_be_bytes(load(&position, 0)).into(), u64::from_be_bytes(load(&position, 4))] {
+        let len = 8 - number.leading_zeros() / 8;
+        out.push(len as u8);
+        out.put_first(number.rotate_right(8 * len).to_be_bytes(), len as usize);
+    }
 }
 
 /// Writes a line of the result.
@@ -65,8 +67,9 @@ pub(super) struct Rows<'o> {
     pub key: RowKey,
     pub options: &'o ReadOptions,
     writer: Writer,
-    /// Whether a row without quotes can be written from its key alone.
-    in_key: bool,
+    /// Whether the key is all of a row, and whether it is also just what the output shows.
+    is_whole: bool,
+    is_as_written: bool,
 }
 
 impl<'o> Rows<'o> {
@@ -79,9 +82,9 @@ impl<'o> Rows<'o> {
         let key = find_key(input)?;
         let keeps_format = input.output_format() == input.format || input.output_format() == Format::Lines;
         // Lines under a header may have to be rearranged.
-        let in_key =
-            key.whole.is_some() && keeps_format && !(input.format == Format::Lines && input.wants_header());
-        Ok((Self { key, options: &input.options.read, writer, in_key }, header))
+        let is_whole = key.whole.is_some() && !(input.format == Format::Lines && input.wants_header());
+        let is_as_written = is_whole && keeps_format && key.whole.is_some_and(|whole| !whole.by_cell);
+        Ok((Self { key, options: &input.options.read, writer, is_whole, is_as_written }, header))
     }
 
     /// Rows under a group's columns and then those of an order. Also returns the header and the group's key.
@@ -96,13 +99,14 @@ impl<'o> Rows<'o> {
 
     /// Whether rows with equal keys are the same bytes, and so have no order.
     pub fn are_keys(&self) -> bool {
-        self.in_key && self.key.whole.is_some_and(|whole| !whole.by_cell)
+        self.is_whole && self.key.whole.is_some_and(|whole| !whole.by_cell)
     }
 
     /// Emits a row, with `prefix` before its value.
     #[inline(always)]
     pub fn emit(&self, row: &Row<'_>, prefix: &[u8], out: &mut Out<'_>) -> TaskResult {
-        if self.key.is_bare() && self.are_keys() {
+        let is_in_key = self.is_in_key(row);
+        if is_in_key && self.key.is_bare() {
             out.emit(row.raw(), prefix);
             return Ok(());
         }
@@ -110,21 +114,30 @@ impl<'o> Rows<'o> {
             if !prefix.is_empty() {
                 out.extend(prefix);
             }
-            if self.is_in_key(row) { Ok(()) } else { self.writer.row(row, out) }
+            if is_in_key { Ok(()) } else { self.writer.row(row, out) }
         };
         Ok(out.emit_with(|out| self.key.encode(row, self.options, out), value)?)
     }
 
+    /// Whether a row can be written from its key alone, as that holds its cells and none needs quotes.
     #[inline(always)]
     fn is_in_key(&self, row: &Row<'_>) -> bool {
-        let is_as_written = || matches!(self.writer, Writer::Delimited(dialect) if row.source.layout.dialect == Some(dialect));
-        self.are_keys() || self.in_key && row.shape == Shape::Plain && is_as_written()
+        let (own, by_cell) = (row.source.layout.dialect, self.key.whole.is_some_and(|whole| whole.by_cell));
+        match self.writer {
+            _ if self.is_as_written => true,
+            Writer::Delimited(dialect)
+                if self.is_whole && row.shape == Shape::Plain && by_cell == own.is_some() =>
+            {
+                own == Some(dialect) || row.raw().len() >= row.width() && !dialect.is_special(row.raw())
+            }
+            _ => false,
+        }
     }
 
     /// Appends a row that was emitted, without its line end.
     #[inline(always)]
     pub fn append(&self, key: &[u8], value: &[u8], out: &mut Bytes) {
-        if !self.in_key || !value.is_empty() {
+        if !self.is_whole || !value.is_empty() {
             return out.extend(value);
         }
         if self.key.is_bare() {

@@ -4,7 +4,6 @@ use spillfold_cell::batch::Gathered;
 use spillfold_engine::{Job, Mapper, Summary};
 use spillfold_error::{Result, TaskResult};
 use spillfold_memory::Bytes;
-use spillfold_record::invert;
 
 use super::Options;
 use super::input::TableInput;
@@ -37,10 +36,9 @@ impl Top {
         let new = || Candidates {
             rows: &rows,
             order: &order,
-            count: self.count,
-            groups: KeyNumbers::new(&group, memory / 2, size_of::<Leaders>()),
-            most_leaders: memory / 2 / Leaders::memory(self.count),
-            leaders: Vec::new(),
+            groups: KeyNumbers::new(&group, memory / 2, 0),
+            leaders: Leaders::new(self.count, memory / 2),
+            ends: Vec::new(),
             encoded: Bytes::new(),
             row: Gathered::default(),
             ranks: Vec::new(),
@@ -65,12 +63,11 @@ impl Top {
 struct Candidates<'a> {
     rows: &'a Rows<'a>,
     order: &'a RowKey,
-    count: u64,
     groups: KeyNumbers,
-    /// For each numbered group, as far as there is memory.
-    leaders: Vec<Leaders>,
-    most_leaders: usize,
+    leaders: Leaders,
+    /// The place in the order of each row of a grid, and where each ends.
     encoded: Bytes,
+    ends: Vec<usize>,
     row: Gathered,
     ranks: Vec<Rank>,
     /// How many rows of a rejected grid had been dealt with. They come again, one by one.
@@ -86,44 +83,44 @@ impl Candidates<'_> {
                 Outcome::Declined => return Ok(false),
                 Outcome::Full => {
                     self.groups.clear();
-                    self.leaders = Vec::new();
+                    self.leaders.clear();
                 }
             }
         }
-        self.leaders.resize_with(self.groups.count().min(self.most_leaders), || Leaders::new(self.count));
-        // All are written before any is read, which would have to wait for its bytes.
-        let (encoded, ranks, data) = (&mut self.encoded, &mut self.ranks, grid.data());
-        ranks.resize(grid.count(), 0);
-        encoded.clear();
-        match self.order.parts[..] {
-            [Part { column, typed: Some(kind), descending, .. }] if !kind.is_bytes() => grid.zip_column(
+        self.leaders.widen(self.groups.count());
+        self.rank(grid).map(|()| true)
+    }
+
+    fn rank(&mut self, grid: &Grid<'_>) -> TaskResult {
+        self.ranks.resize(grid.count(), 0);
+        if let [Part { column, typed: Some(kind), descending, .. }] = self.order.parts[..]
+            && kind.has_key_word()
+        {
+            let (data, flip) = (grid.data(), if descending { u64::MAX } else { 0 });
+            grid.zip_column(
                 column,
-                &mut *ranks,
+                &mut self.ranks,
                 #[inline(always)]
-                |place, end| {
-                    encoded.push(place.is_empty().into());
-                    let start = encoded.len();
-                    kind.write_key(Some(&data[place]).filter(|plain| !plain.is_empty()), encoded);
-                    if descending {
-                        invert(&mut encoded[start..]);
-                    }
-                    *end = encoded.len() as Rank;
+                |place, rank| {
+                    *rank =
+                        if place.is_empty() { Rank::MAX } else { (kind.key_word(&data[place]) ^ flip).into() }
                 },
-            ),
-            _ => {
-                for (row, end) in grid.rows().zip(&mut *ranks) {
-                    self.order.encode(&row, self.rows.options, encoded)?;
-                    *end = encoded.len() as Rank;
-                }
-            }
+            );
+            return Ok(());
+        }
+        // All are written before any is read, which would have to wait for its bytes.
+        self.encoded.clear();
+        self.ends.clear();
+        for row in grid.rows() {
+            self.order.encode(&row, self.rows.options, &mut self.encoded)?;
+            self.ends.push(self.encoded.len());
         }
         let mut start = 0;
-        for rank in ranks {
-            let place = std::mem::replace(&mut start, *rank as usize)..start;
-            *rank = rank_of(encoded.padded(), place);
+        for (rank, end) in self.ranks.iter_mut().zip(&self.ends) {
+            *rank = rank_of(self.encoded.padded(), std::mem::replace(&mut start, *end)..*end);
         }
-        encoded.clear_and_limit(64 << 10);
-        Ok(true)
+        self.encoded.clear_and_limit(64 << 10);
+        Ok(())
     }
 }
 
@@ -139,14 +136,13 @@ impl Mapper<Grids> for Candidates<'_> {
         }
         let is_ranked = self.prepare(&grid)?;
         for index in 0..grid.count() {
-            let leaders =
-                is_ranked.then(|| self.leaders.get_mut(self.groups.numbers[index] as usize)).flatten();
-            if leaders.as_ref().is_none_or(|leaders| leaders.admit(self.ranks[index])) {
+            let ranked = is_ranked.then(|| (self.groups.numbers[index], self.ranks[index]));
+            if ranked.is_none_or(|(group, rank)| self.leaders.admit(group, rank)) {
                 let emitted = self.rows.emit(&grid.lone_row(index, &mut self.row), &[], out);
                 self.row.release();
                 emitted.inspect_err(|_| self.done = index)?;
                 // Only now, since a row that is rejected must not keep others out.
-                leaders.into_iter().for_each(|leaders| leaders.add(self.ranks[index], self.count));
+                ranked.into_iter().for_each(|(group, rank)| self.leaders.add(group, rank));
             }
         }
         Ok(())

@@ -88,6 +88,15 @@ impl<'p> Partials<'p> {
             out.emit_column(data, &self.keys, &self.fixed, size);
             return Ok(());
         }
+        if !plan.has_partials() {
+            for (index, place) in self.keys.iter().enumerate() {
+                // Any record shows that its group is there.
+                if !self.emit_to_streams(0, &data[place.clone()], grid, index, out)? {
+                    out.emit(&data[place.clone()], &[PARTIAL][..]);
+                }
+            }
+            return Ok(());
+        }
         for (index, (row, fixed)) in grid.rows().zip(self.fixed.chunks_exact(size)).enumerate() {
             let (key, position) = (&data[self.keys[index].clone()], position_of(&row, out));
             let value = |out: &mut Bytes| {
@@ -99,27 +108,26 @@ impl<'p> Partials<'p> {
                 let parts = [&[LONG_NUMBER][..], &(*column as u32).to_le_bytes(), row.cell(*column)];
                 emit(|out| out.extend(key), |out| parts.iter().for_each(|part| out.extend(part)), out);
             }
-            self.emit_to_streams(key, grid, index, out)?;
+            self.emit_to_streams(0, key, grid, index, out)?;
         }
         Ok(())
     }
 
-    /// Emits the values of row `index`, whose partial results have the key `group`.
+    /// Emits the values of row `index` to the streams from `first` on, and returns whether it has any.
+    /// Its partial results have the key `group`.
     #[inline(always)]
     fn emit_to_streams(
         &self,
+        first: usize,
         group: &[u8],
         grid: &Grid<'_>,
         index: usize,
         out: &mut Out<'_>,
-    ) -> Result<(), BadRecord> {
-        let plan = self.plan;
+    ) -> Result<bool, BadRecord> {
+        let (plan, mut has_any) = (self.plan, false);
         let once = |out: &mut Bytes| out.put([OCCURRENCES, 1, 0, 0, 0, 0, 0, 0, 0]);
-        for (stream, number) in plan.streams.iter().zip(1..) {
-            let begin = |out: &mut Bytes| {
-                out.extend(&group[..group.len() - 1]);
-                out.push(number as u8);
-            };
+        for (number, stream) in plan.streams.iter().enumerate().skip(first) {
+            let begin = |out: &mut Bytes| stream_key(group, number, out);
             match *stream {
                 Stream::Numbers { column } => {
                     let own = &self.columns[plan.place_of(column)];
@@ -160,24 +168,36 @@ impl<'p> Partials<'p> {
                         continue;
                     }
                     let position = position_of(row, out);
-                    let key = |out: &mut Bytes| {
-                        begin(out);
-                        encode_position(position, out);
-                    };
-                    let item = |out: &mut Bytes| {
-                        out.push(ITEM);
-                        row.write_text(column, out);
-                    };
-                    emit(key, item, out);
+                    emit(
+                        #[inline(always)]
+                        |out| {
+                            begin(out);
+                            encode_position(position, out);
+                        },
+                        #[inline(always)]
+                        |out| {
+                            out.push(ITEM);
+                            row.write_text(column, out);
+                        },
+                        out,
+                    );
                 }
             }
+            has_any = true;
         }
-        Ok(())
+        Ok(has_any)
     }
 }
 
+/// Starts a key in a `stream` of the group whose partial results have the key `group`.
 #[inline(always)]
-fn emit(key: impl FnOnce(&mut Bytes), value: impl FnOnce(&mut Bytes), out: &mut Out<'_>) {
+pub(super) fn stream_key(group: &[u8], stream: usize, out: &mut Bytes) {
+    out.extend(&group[..group.len() - 1]);
+    out.push(stream as u8 + 1);
+}
+
+#[inline(always)]
+pub(super) fn emit(key: impl FnOnce(&mut Bytes), value: impl FnOnce(&mut Bytes), out: &mut Out<'_>) {
     #[inline(always)]
     fn surely(write: impl FnOnce(&mut Bytes)) -> impl FnOnce(&mut Bytes) -> Result<(), Infallible> {
         #[inline(always)]
@@ -211,10 +231,11 @@ impl Mapper<Grids> for Partials<'_> {
             self.encoded_keys.clear_and_limit(out.settings().io_size());
             return Ok(emitted?);
         }
-        if let Some(tallies) = self.tallies.as_ref().filter(|_| !plan.streams.is_empty()) {
+        if let Some(tallies) = self.tallies.as_ref().filter(|tallies| plan.streams.len() > tallies.streams())
+        {
             tallies.fetch_keys();
             for index in 0..grid.count() {
-                self.emit_to_streams(tallies.key_of(index), &grid, index, out)?;
+                self.emit_to_streams(tallies.streams(), tallies.key_of(index), &grid, index, out)?;
             }
         }
         Ok(())

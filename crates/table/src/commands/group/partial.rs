@@ -28,6 +28,8 @@ pub(super) const LONG_NUMBER: u8 = 1;
 pub(super) const OCCURRENCES: u8 = 2;
 /// The text of a cell.
 pub(super) const ITEM: u8 = 3;
+/// Many [numbers](super::lists).
+pub(super) const LIST: u8 = 4;
 
 /// The scale of a field that has seen no number.
 pub(super) const NO_NUMBER: u8 = u8::MAX;

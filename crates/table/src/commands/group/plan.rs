@@ -197,6 +197,15 @@ impl<'o> Plan<'o> {
         Ok((plan, header))
     }
 
+    pub fn has_quantiles(&self) -> bool {
+        matches!(self.streams.first(), Some(Stream::Numbers { .. }))
+    }
+
+    /// Whether a partial result says anything but that its group is there.
+    pub fn has_partials(&self) -> bool {
+        self.streams.is_empty() || !self.slots.fixed.is_empty() || !self.slots.picks.is_empty()
+    }
+
     /// The place of a column among those that are measured.
     #[inline]
     pub fn place_of(&self, column: usize) -> usize {

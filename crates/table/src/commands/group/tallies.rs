@@ -7,8 +7,10 @@ use spillfold_error::BadRecord;
 use spillfold_memory::{Bytes, simd};
 
 use super::column::Column;
+use super::emit::{emit, stream_key};
+use super::lists::{BYTES_PER_NUMBER, Lists};
 use super::partial::{Measure, PARTIAL};
-use super::plan::Plan;
+use super::plan::{Plan, Stream};
 use super::tally::Tally;
 use crate::Grid;
 use crate::commands::key_numbers::{KeyNumbers, Outcome};
@@ -29,6 +31,9 @@ pub(super) struct Tallies<'p> {
     all_rows: usize,
     /// For each of the plan's columns of numbers.
     numbers: Vec<Tally>,
+    /// For each stream of numbers, which are the first streams: its place among those, and what waits to be emitted.
+    lists: Vec<(usize, Lists)>,
+    most_listed: usize,
     /// Columns whose cells are counted, each with its counts.
     texts: Vec<(usize, Vec<u32>)>,
     /// Where the last grid starts. A key's first row is its earliest only while this does not go back.
@@ -36,7 +41,7 @@ pub(super) struct Tallies<'p> {
 }
 
 impl<'p> Tallies<'p> {
-    /// Tallies in so much `memory`, unless the plan picks values.
+    /// Tallies in so much `memory`, and as much again for quantiles, unless the plan picks values or has nothing to add up.
     pub fn new(plan: &'p Plan<'p>, memory: usize) -> Option<Self> {
         let tally = |column: &usize| {
             let slots = plan.slots.fixed.iter().filter(|slot| slot.column == *column);
@@ -46,9 +51,16 @@ impl<'p> Tallies<'p> {
         let counted = plan.slots.fixed.iter().filter(|slot| slot.measure == Measure::Texts);
         let texts: Vec<_> = counted.map(|slot| (slot.column, Vec::new())).collect();
         let own_bytes =
-            numbers.iter().map(Tally::bytes_per_key).sum::<usize>() + 4 * texts.len() + 12 + USUAL_START;
-        plan.slots.picks.iter().all(|pick| pick.of_key).then(|| Self {
+            numbers.iter().map(Tally::bytes_per_key).sum::<usize>() + 4 * texts.len() + 16 + USUAL_START;
+        let list = |stream: &Stream| match stream {
+            Stream::Numbers { column } => Some((plan.place_of(*column), Lists::default())),
+            _ => None,
+        };
+        let lists: Vec<_> = plan.streams.iter().filter_map(list).collect();
+        (plan.has_partials() && plan.slots.picks.iter().all(|pick| pick.of_key)).then(|| Self {
             plan,
+            most_listed: memory / BYTES_PER_NUMBER / lists.len().max(1),
+            lists,
             keys: KeyNumbers::new(&plan.key, memory, own_bytes),
             starts: Bytes::new(),
             places: Vec::new(),
@@ -70,6 +82,11 @@ impl<'p> Tallies<'p> {
     pub fn fetch_keys(&self) {
         let starts = self.keys.numbers.iter().map(|number| self.places[*number as usize][0] as usize);
         simd::prefetch_all(&self.starts, starts);
+    }
+
+    /// How many of the plan's streams are seen to here.
+    pub fn streams(&self) -> usize {
+        self.lists.len()
     }
 
     /// The encoded key of a row of the grid that was last added.
@@ -102,11 +119,17 @@ impl<'p> Tallies<'p> {
         }
         // A key that is no number leaves keys with a number and no start, so all must go.
         self.start_groups(grid, out).inspect_err(|_| self.emit(out))?;
+        if self.lists.iter().any(|(_, lists)| lists.len() + grid.count() > self.most_listed) {
+            self.emit_lists(out);
+        }
         let (numbers, count) = (&self.keys.numbers, self.keys.count());
         self.rows.resize(count, 0);
         numbers.iter().for_each(|number| self.rows[*number as usize] += 1);
         self.all_rows += grid.count();
         self.numbers.iter_mut().zip(columns).for_each(|(tally, column)| tally.add(column, numbers, count));
+        for (place, lists) in &mut self.lists {
+            lists.add(numbers, self.numbers[*place].values().0, &columns[*place].scales, self.most_listed);
+        }
         for (column, counts) in &mut self.texts {
             counts.resize(count, 0);
             for (row, number) in grid.rows().zip(numbers) {
@@ -130,8 +153,19 @@ impl<'p> Tallies<'p> {
         Ok(())
     }
 
+    fn emit_lists(&mut self, out: &mut Out<'_>) {
+        for (stream, (place, lists)) in self.lists.iter_mut().enumerate() {
+            lists.drain(self.rows.len(), self.numbers[*place].values().1, |group, parts| {
+                let [key, picks] = self.places[group].map(|at| at as usize);
+                let key = |out: &mut Bytes| stream_key(&self.starts[key..picks], stream, out);
+                emit(key, |out| parts.iter().for_each(|part| out.extend(part)), out);
+            });
+        }
+    }
+
     /// Emits a partial result for each group, and forgets them all.
     pub fn emit(&mut self, out: &mut Out<'_>) {
+        self.emit_lists(out);
         let (slots, mut partial) = (&self.plan.slots, Vec::new());
         for (group, (&rows, [key, picks])) in self.rows.iter().zip(&self.places).enumerate() {
             partial.resize(slots.fixed_end, PARTIAL);

@@ -126,6 +126,11 @@ impl Tally {
         }
     }
 
+    /// The values that were last added, and the scale of all that have been.
+    pub fn values(&self) -> (&[i64], u8) {
+        (&self.values, self.scale)
+    }
+
     /// Sets `field` to a measure of a key that had so many `rows`.
     pub fn write(&self, measure: Measure, key: usize, rows: u32, field: &mut [u8]) {
         let own = self.exceptions.get(key).copied().unwrap_or_default();

@@ -2,16 +2,15 @@
 
 use spillfold_cell::{Type, packed};
 use spillfold_engine::{Context, Reducer, Values};
-use spillfold_error::TaskResult;
+use spillfold_error::{Result, TaskResult};
 use spillfold_memory::Bytes;
 use spillfold_record::Text;
 use spillfold_record::block::load;
 use spillfold_run::Spool;
 
-use super::partial::{
-    LONG_NUMBER, Measure, NO_NUMBER, OCCURRENCES, PARTIAL, count_at, extreme_at, pick_at, sum_at,
-};
+use super::partial::{LIST, LONG_NUMBER, Measure, NO_NUMBER, PARTIAL, count_at, extreme_at, pick_at, sum_at};
 use super::plan::{Output, Plan, Stream};
+use super::unsorted::Unsorted;
 use crate::commands::resort;
 use crate::commands::rows::Position;
 use crate::decimal::{Decimal, write_float};
@@ -26,6 +25,9 @@ pub(super) struct Totals<'p> {
     passed: Vec<u64>,
     /// For each output that is a quantile, once its stream has begun.
     quantiles: Vec<Option<Quantile>>,
+    /// The stream in progress, if it has begun with a list, and all its numbers so far.
+    listed: Option<usize>,
+    unsorted: Option<Unsorted>,
     /// The concat in progress: its output, whether it needs quotes, and its text as it will be written.
     concat: Option<(usize, bool)>,
     concat_text: Option<Spool>,
@@ -61,6 +63,13 @@ struct Progress {
     is_long: bool,
 }
 
+impl Quantile {
+    fn new(share: &Decimal, count: u64) -> Self {
+        let (low, fraction) = share.times(&Decimal::Word((count - 1).into(), 0)).split();
+        Self { low, fraction, values: [None, None] }
+    }
+}
+
 impl Total {
     #[inline(always)]
     fn add(&mut self, measure: Measure, number: Decimal, scale: u32) {
@@ -82,6 +91,8 @@ impl<'p> Totals<'p> {
             picks: plan.slots.picks.iter().map(|pick| (pick.nowhere(), Vec::new())).collect(),
             passed: vec![0; plan.streams.len()],
             quantiles: vec![None; plan.outputs.len()],
+            listed: None,
+            unsorted: None,
             concat: None,
             concat_text: None,
             concat_len: 0,
@@ -149,11 +160,7 @@ impl<'p> Totals<'p> {
             if *own != stream {
                 continue;
             }
-            let quantile = quantile.get_or_insert_with(|| {
-                let (low, fraction) =
-                    share.times(&Decimal::Word((self.slots[*count].count - 1).into(), 0)).split();
-                Quantile { low, fraction, values: [None, None] }
-            });
+            let quantile = quantile.get_or_insert_with(|| Quantile::new(share, self.slots[*count].count));
             for (rank, found) in (quantile.low..).zip(&mut quantile.values) {
                 if (before..before + times).contains(&rank) {
                     *found = Decimal::of(decode_number(value));
@@ -162,6 +169,46 @@ impl<'p> Totals<'p> {
         }
     }
 
+    /// Finds the quantiles of a stream that began with a list, and has ended.
+    fn select(&mut self, stream: usize) -> Result<()> {
+        let unsorted = self.unsorted.as_mut().expect("it has a list");
+        for (output, found) in self.plan.outputs.iter().zip(&mut self.quantiles) {
+            if let Output::Quantile { stream: own, count, share } = output
+                && *own == stream
+            {
+                let count = self.slots[*count].count;
+                let quantile = found.insert(Quantile::new(share, count));
+                for (rank, value) in (quantile.low..count).zip(&mut quantile.values) {
+                    *value = unsorted.nth(rank, count)?;
+                }
+            }
+        }
+        unsorted.clear();
+        Ok(())
+    }
+
+    /// Takes a record of a stream. Its key is the `group`, the stream's number, and perhaps a value.
+    #[inline(always)]
+    fn add_to_stream(&mut self, group: &[u8], key: &[u8], value: &[u8], out: &mut Context<'_>) -> TaskResult {
+        let (stream, rest) = (usize::from(key[group.len()]) - 1, &key[group.len() + 1..]);
+        if let Some(ended) = self.listed.take_if(|listed| *listed != stream) {
+            self.select(ended)?;
+        }
+        match (value[0], self.plan.streams[stream], &mut self.unsorted) {
+            (LIST, _, unsorted) => {
+                self.listed = Some(stream);
+                unsorted.get_or_insert_with(|| Unsorted::new(out.spool())).add_list(value)?
+            }
+            (_, Stream::Items { output, .. }, _) => self.add_item(group, output, &value[1..], out)?,
+            (_, _, Some(unsorted)) if self.listed.is_some() => {
+                unsorted.add_encoded(rest, count_at(value, 1))?
+            }
+            _ => self.add_occurrences(stream, rest, count_at(value, 1)),
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
     fn add_item(&mut self, key: &[u8], output: usize, text: &[u8], out: &mut Context<'_>) -> TaskResult {
         let Output::Concat(separator) = &self.plan.outputs[output] else {
             unreachable!("only a concat has items")
@@ -380,23 +427,16 @@ impl Reducer<Vec<u8>, Vec<u8>> for Totals<'_> {
         values: &mut Values<'_, Vec<u8>, Vec<u8>>,
         out: &mut Context<'_>,
     ) -> TaskResult {
+        let group = if self.plan.key.closed { &group[..self.plan.key.len_in(group)] } else { group };
         while let Some((key, value)) = values.try_next_with_key()? {
             match value[0] {
                 PARTIAL => self.add_partial(value),
                 LONG_NUMBER => self.add_long_number(value),
-                // The group's first key is the group and a 0, where this one has its stream.
-                kind => match (usize::from(key[group.len() - 1]) - 1, kind) {
-                    (stream, OCCURRENCES) => {
-                        self.add_occurrences(stream, &key[group.len()..], count_at(value, 1))
-                    }
-                    (stream, _) => {
-                        let Stream::Items { output, .. } = self.plan.streams[stream] else {
-                            unreachable!("it holds an item")
-                        };
-                        self.add_item(group, output, &value[1..], out)?;
-                    }
-                },
+                _ => self.add_to_stream(group, key, value, out)?,
             }
+        }
+        if let Some(ended) = self.listed.take() {
+            self.select(ended)?;
         }
         self.finish(group, out)
     }
