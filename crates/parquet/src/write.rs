@@ -121,6 +121,11 @@ impl Writer {
     /// Where the row at `start` ends, if all of it is there.
     #[inline]
     fn row_end(&self, rows: &[u8], start: usize) -> Result<Option<usize>> {
+        if let Some(end) = self.shape.walk_row(rows, start, |_| {})
+            && end - start <= self.record_limit
+        {
+            return Ok(after_line_end(rows, end));
+        }
         let mut end = start;
         for _ in 0..self.shape.types.len() {
             let Some((_, value)) = packed::cell_at(rows, end) else { return Ok(None) };
@@ -133,10 +138,7 @@ impl Writer {
                 return Err(Error::RecordTooLarge { place: None, size, limit: self.record_limit, hint });
             }
         }
-        Ok(rows.get(end).map(|line_end| {
-            assert_eq!(*line_end, b'\n', "every row has a cell for each column");
-            end + 1
-        }))
+        Ok(after_line_end(rows, end))
     }
 
     fn take(&mut self, mut lane: Lane, bytes: &[u8], store: Store<'_>) -> Result<Lane> {
@@ -199,6 +201,12 @@ impl Writer {
         }
         Ok(())
     }
+}
+
+#[inline(always)]
+fn after_line_end(rows: &[u8], end: usize) -> Option<usize> {
+    assert_eq!(*rows.get(end)?, b'\n', "every row has a cell for each column");
+    Some(end + 1)
 }
 
 impl Recode for Writer {

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use spillfold_cell::Type;
+use spillfold_cell::{Type, packed};
 use spillfold_error::Result;
 use spillfold_memory::Bytes;
 
@@ -69,8 +69,47 @@ impl ColumnWriter {
         }
     }
 
+    /// Takes the [packed] cells that start at `places`.
+    #[inline(never)]
+    pub fn push_all(&mut self, padded: &[u8], mut places: &[usize], pages: &mut Pages) -> Result<()> {
+        loop {
+            // The last cell of a page ends it, and so is left to the slow way.
+            let some = &places[..places.len().min(self.page_size / 2 - self.rows - 1)];
+            let taken = match self.mode {
+                Mode::Indexes => self.dictionary.index_all(padded, some, &mut self.values),
+                Mode::Plain => self.push_short(padded, some),
+                Mode::Bits => 0,
+            };
+            self.rows += taken;
+            let Some((next, rest)) = places[taken..].split_first() else { return Ok(()) };
+            match packed::cell_at(padded, *next).expect("the row is whole") {
+                (true, _) => self.push_null(pages)?,
+                (false, place) => self.push(padded, place, pages)?,
+            }
+            places = rest;
+        }
+    }
+
+    /// Takes plain values for as long as they are short and the page has room, and returns how many.
     #[inline(always)]
-    pub fn push_null(&mut self, pages: &mut Pages) -> Result<()> {
+    fn push_short(&mut self, padded: &[u8], places: &[usize]) -> usize {
+        const MOST: usize = 60;
+        let (start, length) = (self.values.len(), 4 * usize::from(self.has_lengths));
+        let (room, mut len, mut count) = (self.values.extend_uninit(self.page_size - start), 0, 0);
+        while let Some(place) = places.get(count)
+            && let size @ ..=MOST = usize::from(padded[*place]).wrapping_sub(1)
+            && let Some(window) = room[len..].first_chunk_mut::<{ 4 + MOST }>()
+        {
+            window[..4].copy_from_slice(&(size as u32).to_le_bytes());
+            window[length..][..MOST].copy_from_slice(&padded[place + 1..][..MOST]);
+            (len, count) = (len + length + size, count + 1);
+        }
+        self.values.truncate(start + len);
+        count
+    }
+
+    #[inline(always)]
+    fn push_null(&mut self, pages: &mut Pages) -> Result<()> {
         self.nulls.resize(self.rows / 8 + 1, 0);
         self.nulls[self.rows / 8] |= 1 << (self.rows % 8);
         self.encoded.nulls += 1;
@@ -79,7 +118,7 @@ impl ColumnWriter {
 
     /// Takes the value at `place`.
     #[inline(always)]
-    pub fn push(&mut self, padded: &[u8], place: Range<usize>, pages: &mut Pages) -> Result<()> {
+    fn push(&mut self, padded: &[u8], place: Range<usize>, pages: &mut Pages) -> Result<()> {
         match self.mode {
             Mode::Indexes => match self.dictionary.index(padded, place.clone()) {
                 Some(index) => self.values.put(index.to_le_bytes()),

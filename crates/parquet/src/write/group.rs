@@ -1,5 +1,7 @@
 //! One row group: from packed rows to compressed pages that wait for their turn.
 
+use std::hint::black_box;
+use std::num::NonZero;
 use std::sync::Arc;
 
 use spillfold_cell::{Type, packed};
@@ -16,10 +18,14 @@ use crate::page::Header;
 
 /// The pages in progress of all columns come to about this, so that they stay in cache.
 const ALL_PAGES: usize = 512 << 10;
+/// About this many cells are found, and then encoded column by column.
+const BATCH_CELLS: usize = 3000;
 
 /// What all groups of a result share. Nothing in it depends on memory or threads.
 pub(super) struct Shape {
     pub types: Vec<Type>,
+    /// The tag of each column's values, where all have one.
+    usual_tags: Vec<Option<NonZero<u8>>>,
     codec: Codec,
     /// The size of a page, and the most that a dictionary holds. It is a power of two.
     pub page_size: usize,
@@ -28,7 +34,28 @@ pub(super) struct Shape {
 impl Shape {
     pub fn new(types: Vec<Type>, codec: Codec) -> Self {
         let page_size = (ALL_PAGES / types.len().next_power_of_two()).clamp(1 << 10, 64 << 10);
-        Self { types, codec, page_size }
+        let tag = |kind: &Type| {
+            NonZero::new(u8::try_from(kind.width()? + 1).ok().filter(|tag| *tag < packed::LONG)?)
+        };
+        Self { usual_tags: types.iter().map(tag).collect(), types, codec, page_size }
+    }
+
+    fn batch_rows(&self) -> usize {
+        (BATCH_CELLS / self.types.len().max(1)).max(1)
+    }
+
+    /// Calls `each` with where every cell of the row at `at` starts. Returns where the last ends, if that can be told.
+    #[inline(always)]
+    pub fn walk_row(&self, rows: &[u8], mut at: usize, mut each: impl FnMut(usize)) -> Option<usize> {
+        for usual in &self.usual_tags {
+            each(at);
+            // The processor predicts this, and so need not wait for one tag to read the next.
+            at = match usual {
+                Some(usual) if usual.get() == *rows.get(at)? => at + usize::from(black_box(usual).get()),
+                _ => packed::cell_at(rows, at)?.1.end,
+            };
+        }
+        Some(at)
     }
 
     /// The most entries of a dictionary.
@@ -43,6 +70,7 @@ impl Shape {
         let items = 8 * GROUP_SIZE / self.page_size * size_of::<Item>();
         self.types.len() * column
             + items
+            + BATCH_CELLS * size_of::<usize>()
             + 2 * Bytes::footprint(3 * self.page_size)
             + self.codec.encoder_memory()
     }
@@ -81,6 +109,9 @@ pub(super) struct Group {
     pub columns: Vec<ColumnWriter>,
     pub pages: Pages,
     pub rows: usize,
+    shape: Arc<Shape>,
+    /// Where the cells of some rows start, column by column.
+    places: Vec<usize>,
 }
 
 impl Group {
@@ -98,24 +129,27 @@ impl Group {
             columns: shape.types.iter().map(|kind| ColumnWriter::new(*kind, &shape)).collect(),
             pages,
             rows: 0,
+            places: vec![0; shape.batch_rows() * shape.types.len()],
+            shape,
         }
     }
 
     /// Takes the whole rows in the first `len` bytes of `rows`.
     pub fn push_rows(&mut self, rows: &Bytes, len: usize) -> Result<()> {
         let (padded, mut at) = (rows.padded(), 0);
+        let batch_rows = self.shape.batch_rows();
         while at < len {
-            for column in &mut self.columns {
-                let (is_null, place) = packed::cell_at(padded, at).expect("the row is whole");
-                at = place.end;
-                if is_null {
-                    column.push_null(&mut self.pages)
-                } else {
-                    column.push(padded, place, &mut self.pages)
-                }?;
+            let mut count = 0;
+            while at < len && count < batch_rows {
+                let mut places = self.places[count..].iter_mut().step_by(batch_rows);
+                let note = |cell| *places.next().expect("each cell has one") = cell;
+                at = self.shape.walk_row(padded, at, note).expect("the row is whole") + 1;
+                count += 1;
             }
-            at += 1;
-            self.rows += 1;
+            for (column, places) in self.columns.iter_mut().zip(self.places.chunks(batch_rows)) {
+                column.push_all(padded, &places[..count], &mut self.pages)?;
+            }
+            self.rows += count;
         }
         Ok(())
     }
