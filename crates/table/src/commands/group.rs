@@ -5,19 +5,23 @@
 //!
 //! ```text
 //! group | 0                      partial results, and numbers too long for them
-//! group | stream                 a list of numbers in no order: for quantiles, while the keys are few
+//! group | stream                 a list of numbers in no order: for quantiles
 //! group | stream | value         how often the value occurs: for quantiles and distinct counts
-//! group | stream | position      the value: for concat
+//! group | stream | position      the value, or a list that starts with it: for concat
 //! ```
 //!
-//! So the sort does the work, and a group may be any size. Without such aggregates, the key is the group alone.
+//! Lists are made while the keys are few. A group may be any size. Without such aggregates, the key is the group alone.
 
+mod by_key;
 mod column;
+mod concat;
 mod emit;
-mod lists;
+mod item_lists;
+mod number_lists;
 mod parse;
 mod partial;
 mod plan;
+mod streams;
 mod tallies;
 mod tally;
 mod totals;
@@ -85,9 +89,9 @@ fn run(
     let (job, files) = input.read(job)?;
     resort::run(header.apply(job)?, top.map(|top| resort::Order { limit: Some(top) }), |job| {
         let memory = KeyNumbers::memory(&job.settings()?);
-        let for_quantiles = if plan.has_quantiles() { memory.max(unsorted::MEMORY) } else { 0 };
+        let for_lists = if plan.listed_streams() > 0 { memory.max(unsorted::MEMORY) } else { 0 };
         let mut mapped = job
-            .holding_per_task(memory + for_quantiles)
+            .holding_per_task(memory + for_lists)
             .map_inputs([files.wrap_format(Grids).map_with(|| Partials::new(&plan, memory))])
             .show_keys(|key| plan.key.show(key));
         if plan.key.closed {

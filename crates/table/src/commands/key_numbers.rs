@@ -54,7 +54,7 @@ pub(super) struct KeyNumbers {
     seed: u64,
     /// The least and greatest key so far, while keys are one word each.
     extremes: [i64; 2],
-    /// Whether those are closer than there are slots. Then a key is its own hash, and no two meet.
+    /// Whether those are closer than there are slots. Then its low bits are a key's slot, and no two meet.
     is_dense: bool,
     /// For the current grid: all its first words, then all second ones, and so on.
     words: Vec<u64>,
@@ -153,7 +153,13 @@ impl KeyNumbers {
             self.is_dense = is_dense;
             self.rebuild(slots);
         }
-        self.look_up(grid.count());
+        self.numbers.resize(grid.count(), 0);
+        self.firsts.clear();
+        if self.is_dense {
+            self.look_up_dense()
+        } else {
+            self.look_up(grid.count())
+        }
         self.rows += grid.count() as u64;
         Outcome::Numbered
     }
@@ -196,32 +202,46 @@ impl KeyNumbers {
         let (width, mask) = (self.width(), self.slots.len() - 1);
         for number in 0..self.count {
             let key = &self.keys[number * width..][..width];
-            let hash = if self.is_dense {
-                as_hash(key[0])
-            } else {
-                key.iter().fold(0, |hash, word| mix(hash, *word, self.seed))
-            };
-            let slot = (first_slot(hash)..).find(|slot| self.slots[slot & mask] == 0).expect("some are free");
+            let hash = || key.iter().fold(0, |hash, word| mix(hash, *word, self.seed));
+            let slot = (if self.is_dense { key[0] as usize & mask } else { first_slot(hash()) }..)
+                .find(|slot| self.slots[slot & mask] == 0)
+                .expect("some are free");
             self.slots[slot & mask] = number as u32 + 1;
+        }
+    }
+
+    #[inline(never)]
+    fn look_up_dense(&mut self) {
+        let (mask, mut has_new) = (self.slots.len() - 1, false);
+        let slots = &mut self.slots[..=mask];
+        for (number, word) in self.numbers.iter_mut().zip(&self.words) {
+            let slot = slots[*word as usize & mask];
+            (*number, has_new) = (slot.wrapping_sub(1), has_new | (slot == 0));
+        }
+        for (row, word) in self.words.iter().enumerate().take(if has_new { usize::MAX } else { 0 }) {
+            let slot = &mut slots[*word as usize & mask];
+            if *slot == 0 {
+                self.keys.push(*word);
+                self.firsts.push(row);
+                self.count += 1;
+                *slot = self.count as u32;
+            }
+            self.numbers[row] = *slot - 1;
         }
     }
 
     /// Guesses that each key is in its first slot, checks all guesses, and then searches for the rest.
     #[inline(never)]
     fn look_up(&mut self, rows: usize) {
-        let (width, mask, seed, is_dense) = (self.width(), self.slots.len() - 1, self.seed, self.is_dense);
+        let (width, mask, seed) = (self.width(), self.slots.len() - 1, self.seed);
         self.hashes.clear();
         self.hashes.resize(rows, 0);
-        self.numbers.resize(rows, 0);
         self.wrong.resize(rows, 0);
         let (hashes, numbers, wrong) = (&mut self.hashes[..], &mut self.numbers[..], &mut self.wrong[..]);
         let (words, slots, keys) = (&self.words[..], &self.slots[..=mask], &self.keys[..]);
         simd::widest(
             #[inline(always)]
             || {
-                if is_dense {
-                    return hashes.iter_mut().zip(words).for_each(|(hash, word)| *hash = as_hash(*word));
-                }
                 for lane in words.chunks_exact(rows) {
                     hashes.iter_mut().zip(lane).for_each(|(hash, word)| *hash = mix(*hash, *word, seed));
                 }
@@ -249,7 +269,6 @@ impl KeyNumbers {
                 count += is_wrong as usize;
             }
         }
-        self.firsts.clear();
         for index in 0..count {
             let row = self.wrong[index] as usize;
             self.numbers[row] = self.search(row, width);
@@ -336,15 +355,7 @@ fn mix(hash: u64, word: u64, seed: u64) -> u64 {
     (product ^ product >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
-/// The bits of a hash that do not choose its slot.
-const UNUSED_BITS: u32 = 40;
-
-#[inline(always)]
-fn as_hash(slot: u64) -> u64 {
-    slot << UNUSED_BITS
-}
-
 #[inline(always)]
 fn first_slot(hash: u64) -> usize {
-    (hash >> UNUSED_BITS) as usize
+    (hash >> 40) as usize
 }

@@ -1,6 +1,5 @@
 //! The mapper of a grouping: from rows to partial results, a column at a time.
 
-use std::convert::Infallible;
 use std::ops::Range;
 
 use spillfold_engine::Mapper;
@@ -8,12 +7,11 @@ use spillfold_error::{BadRecord, TaskResult};
 use spillfold_memory::Bytes;
 
 use super::column::Column;
-use super::partial::{ITEM, LONG_NUMBER, Measure, NO_NUMBER, OCCURRENCES, PARTIAL};
-use super::plan::{Plan, Stream};
+use super::partial::{LONG_NUMBER, Measure, PARTIAL};
+use super::plan::Plan;
+use super::streams::{emit, emit_value};
 use super::tallies::Tallies;
-use crate::commands::rows::{Out, encode_position, position_of};
-use crate::key::encode_number;
-use crate::number::{Number, POWERS, SMALL_DIGITS};
+use crate::commands::rows::{Out, position_of};
 use crate::{Grid, Grids};
 
 pub(super) struct Partials<'p> {
@@ -91,7 +89,7 @@ impl<'p> Partials<'p> {
         if !plan.has_partials() {
             for (index, place) in self.keys.iter().enumerate() {
                 // Any record shows that its group is there.
-                if !self.emit_to_streams(0, &data[place.clone()], grid, index, out)? {
+                if !self.emit_values(&data[place.clone()], grid, index, out)? {
                     out.emit(&data[place.clone()], &[PARTIAL][..]);
                 }
             }
@@ -108,105 +106,26 @@ impl<'p> Partials<'p> {
                 let parts = [&[LONG_NUMBER][..], &(*column as u32).to_le_bytes(), row.cell(*column)];
                 emit(|out| out.extend(key), |out| parts.iter().for_each(|part| out.extend(part)), out);
             }
-            self.emit_to_streams(0, key, grid, index, out)?;
+            self.emit_values(key, grid, index, out)?;
         }
         Ok(())
     }
 
-    /// Emits the values of row `index` to the streams from `first` on, and returns whether it has any.
-    /// Its partial results have the key `group`.
+    /// Emits the values of row `index`, whose partial results have the key `group`, and returns whether it has any.
     #[inline(always)]
-    fn emit_to_streams(
+    fn emit_values(
         &self,
-        first: usize,
         group: &[u8],
         grid: &Grid<'_>,
         index: usize,
         out: &mut Out<'_>,
     ) -> Result<bool, BadRecord> {
-        let (plan, mut has_any) = (self.plan, false);
-        let once = |out: &mut Bytes| out.put([OCCURRENCES, 1, 0, 0, 0, 0, 0, 0, 0]);
-        for (number, stream) in plan.streams.iter().enumerate().skip(first) {
-            let begin = |out: &mut Bytes| stream_key(group, number, out);
-            match *stream {
-                Stream::Numbers { column } => {
-                    let own = &self.columns[plan.place_of(column)];
-                    let value = match (own.mantissas[index], own.scales[index]) {
-                        (0, NO_NUMBER) => continue,
-                        (mantissa, scale)
-                            if scale != NO_NUMBER && mantissa.unsigned_abs() < POWERS[SMALL_DIGITS] =>
-                        {
-                            Number::Small(mantissa, scale)
-                        }
-                        _ => plan.options.number_in(&grid.row(index), column)?,
-                    };
-                    emit(
-                        #[inline(always)]
-                        |out| {
-                            begin(out);
-                            encode_number(&value, out);
-                        },
-                        once,
-                        out,
-                    );
-                }
-                Stream::Texts { column } => {
-                    let row = &grid.row(index);
-                    let Some(text) = plan.text(row, column) else { continue };
-                    let key = |out: &mut Bytes| {
-                        begin(out);
-                        match row.type_of(column) {
-                            Some(kind) => kind.write_key(Some(text), out),
-                            None => out.extend(text),
-                        }
-                    };
-                    emit(key, once, out);
-                }
-                Stream::Items { column, .. } => {
-                    let row = &grid.row(index);
-                    if plan.text(row, column).is_none() {
-                        continue;
-                    }
-                    let position = position_of(row, out);
-                    emit(
-                        #[inline(always)]
-                        |out| {
-                            begin(out);
-                            encode_position(position, out);
-                        },
-                        #[inline(always)]
-                        |out| {
-                            out.push(ITEM);
-                            row.write_text(column, out);
-                        },
-                        out,
-                    );
-                }
-            }
-            has_any = true;
+        let mut has_any = false;
+        for stream in 0..self.plan.streams.len() {
+            has_any |= emit_value(self.plan, (group, stream), (grid, &self.columns, index), out)?;
         }
         Ok(has_any)
     }
-}
-
-/// Starts a key in a `stream` of the group whose partial results have the key `group`.
-#[inline(always)]
-pub(super) fn stream_key(group: &[u8], stream: usize, out: &mut Bytes) {
-    out.extend(&group[..group.len() - 1]);
-    out.push(stream as u8 + 1);
-}
-
-#[inline(always)]
-pub(super) fn emit(key: impl FnOnce(&mut Bytes), value: impl FnOnce(&mut Bytes), out: &mut Out<'_>) {
-    #[inline(always)]
-    fn surely(write: impl FnOnce(&mut Bytes)) -> impl FnOnce(&mut Bytes) -> Result<(), Infallible> {
-        #[inline(always)]
-        |out| {
-            write(out);
-            Ok(())
-        }
-    }
-    let Ok(()) = out.emit_with(surely(key), surely(value));
 }
 
 impl Mapper<Grids> for Partials<'_> {
@@ -230,13 +149,6 @@ impl Mapper<Grids> for Partials<'_> {
             // The memory for a large record is only on loan.
             self.encoded_keys.clear_and_limit(out.settings().io_size());
             return Ok(emitted?);
-        }
-        if let Some(tallies) = self.tallies.as_ref().filter(|tallies| plan.streams.len() > tallies.streams())
-        {
-            tallies.fetch_keys();
-            for index in 0..grid.count() {
-                self.emit_to_streams(tallies.streams(), tallies.key_of(index), &grid, index, out)?;
-            }
         }
         Ok(())
     }

@@ -28,8 +28,10 @@ pub(super) const LONG_NUMBER: u8 = 1;
 pub(super) const OCCURRENCES: u8 = 2;
 /// The text of a cell.
 pub(super) const ITEM: u8 = 3;
-/// Many [numbers](super::lists).
+/// Many [numbers](super::number_lists).
 pub(super) const LIST: u8 = 4;
+/// Many [texts](super::item_lists).
+pub(super) const ITEMS: u8 = 5;
 
 /// The scale of a field that has seen no number.
 pub(super) const NO_NUMBER: u8 = u8::MAX;

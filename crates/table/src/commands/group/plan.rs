@@ -197,8 +197,9 @@ impl<'o> Plan<'o> {
         Ok((plan, header))
     }
 
-    pub fn has_quantiles(&self) -> bool {
-        matches!(self.streams.first(), Some(Stream::Numbers { .. }))
+    /// How many streams have values that a mapper may gather into lists.
+    pub fn listed_streams(&self) -> usize {
+        self.streams.iter().filter(|stream| !matches!(stream, Stream::Texts { .. })).count()
     }
 
     /// Whether a partial result says anything but that its group is there.

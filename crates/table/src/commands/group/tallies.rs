@@ -6,11 +6,13 @@ use spillfold_cell::batch::Gathered;
 use spillfold_error::BadRecord;
 use spillfold_memory::{Bytes, simd};
 
+use super::by_key::ByKey;
 use super::column::Column;
-use super::emit::{emit, stream_key};
-use super::lists::{BYTES_PER_NUMBER, Lists};
+use super::item_lists::{ItemLists, LONGEST_CELL};
+use super::number_lists::NumberLists;
 use super::partial::{Measure, PARTIAL};
 use super::plan::{Plan, Stream};
+use super::streams::{begin_key, emit, emit_value};
 use super::tally::Tally;
 use crate::Grid;
 use crate::commands::key_numbers::{KeyNumbers, Outcome};
@@ -22,26 +24,68 @@ const USUAL_START: usize = 48;
 pub(super) struct Tallies<'p> {
     plan: &'p Plan<'p>,
     keys: KeyNumbers,
-    /// The encoded key of each group and then its picks, and where each of those two starts.
-    starts: Bytes,
-    places: Vec<[u32; 2]>,
+    groups: Groups,
     most_starts: usize,
     /// How many rows each group has, and all together.
     rows: Vec<u32>,
     all_rows: usize,
     /// For each of the plan's columns of numbers.
     numbers: Vec<Tally>,
-    /// For each stream of numbers, which are the first streams: its place among those, and what waits to be emitted.
-    lists: Vec<(usize, Lists)>,
-    most_listed: usize,
+    /// For each of the plan's streams.
+    lists: Vec<Lists>,
     /// Columns whose cells are counted, each with its counts.
     texts: Vec<(usize, Vec<u32>)>,
-    /// Where the last grid starts. A key's first row is its earliest only while this does not go back.
+    /// Where the last grid starts. Rows come in input order only while this does not go back.
     position: Position,
 }
 
+/// The values of a stream that wait to be emitted: with their place among the columns of numbers, or their column.
+enum Lists {
+    Numbers(usize, NumberLists),
+    Items(usize, ItemLists),
+    None,
+}
+
+/// The encoded key of each numbered group and then its picks, and where each of those two starts.
+#[derive(Default)]
+struct Groups {
+    starts: Bytes,
+    places: Vec<[u32; 2]>,
+}
+
+impl Groups {
+    #[inline(always)]
+    fn key(&self, group: usize) -> &[u8] {
+        let [key, picks] = self.places[group];
+        &self.starts[key as usize..picks as usize]
+    }
+
+    /// Starts to fetch some keys, so that their misses of the cache overlap.
+    fn fetch_keys(&self, groups: &[u32]) {
+        simd::prefetch_all(&self.starts, groups.iter().map(|group| self.places[*group as usize][0] as usize));
+    }
+
+    fn emit_numbers(&self, stream: usize, lists: &mut NumberLists, scale: u8, out: &mut Out<'_>) {
+        lists.drain(self.places.len(), scale, |group, list| self.emit_list((group, stream), &[], list, out));
+    }
+
+    fn emit_items(&self, stream: usize, lists: &mut ItemLists, out: &mut Out<'_>) {
+        lists.drain(self.places.len(), |group, position, list| {
+            self.emit_list((group, stream), position, list, out)
+        });
+    }
+
+    fn emit_list(&self, (group, stream): (usize, usize), position: &[u8], list: &[u8], out: &mut Out<'_>) {
+        let key = |out: &mut Bytes| {
+            begin_key(self.key(group), stream, out);
+            out.extend(position);
+        };
+        emit(key, |out| out.extend(list), out);
+    }
+}
+
 impl<'p> Tallies<'p> {
-    /// Tallies in so much `memory`, and as much again for quantiles, unless the plan picks values or has nothing to add up.
+    /// Tallies in so much `memory`, and as much again for lists, unless the plan picks values.
     pub fn new(plan: &'p Plan<'p>, memory: usize) -> Option<Self> {
         let tally = |column: &usize| {
             let slots = plan.slots.fixed.iter().filter(|slot| slot.column == *column);
@@ -52,18 +96,19 @@ impl<'p> Tallies<'p> {
         let texts: Vec<_> = counted.map(|slot| (slot.column, Vec::new())).collect();
         let own_bytes =
             numbers.iter().map(Tally::bytes_per_key).sum::<usize>() + 4 * texts.len() + 16 + USUAL_START;
-        let list = |stream: &Stream| match stream {
-            Stream::Numbers { column } => Some((plan.place_of(*column), Lists::default())),
-            _ => None,
+        let each = memory / plan.listed_streams().max(1);
+        let lists = |stream: &Stream| match *stream {
+            Stream::Numbers { column } => {
+                Lists::Numbers(plan.place_of(column), NumberLists(ByKey::new(each)))
+            }
+            Stream::Texts { .. } => Lists::None,
+            Stream::Items { column, .. } => Lists::Items(column, ItemLists::new(each)),
         };
-        let lists: Vec<_> = plan.streams.iter().filter_map(list).collect();
-        (plan.has_partials() && plan.slots.picks.iter().all(|pick| pick.of_key)).then(|| Self {
+        plan.slots.picks.iter().all(|pick| pick.of_key).then(|| Self {
             plan,
-            most_listed: memory / BYTES_PER_NUMBER / lists.len().max(1),
-            lists,
+            lists: plan.streams.iter().map(lists).collect(),
             keys: KeyNumbers::new(&plan.key, memory, own_bytes),
-            starts: Bytes::new(),
-            places: Vec::new(),
+            groups: Groups::default(),
             most_starts: memory / (own_bytes + 24) * USUAL_START,
             rows: Vec::new(),
             all_rows: 0,
@@ -78,24 +123,6 @@ impl<'p> Tallies<'p> {
         self.keys.is_given_up() && self.keys.count() == 0
     }
 
-    /// Starts to fetch the keys of the grid that was last added, so that their misses of the cache overlap.
-    pub fn fetch_keys(&self) {
-        let starts = self.keys.numbers.iter().map(|number| self.places[*number as usize][0] as usize);
-        simd::prefetch_all(&self.starts, starts);
-    }
-
-    /// How many of the plan's streams are seen to here.
-    pub fn streams(&self) -> usize {
-        self.lists.len()
-    }
-
-    /// The encoded key of a row of the grid that was last added.
-    #[inline]
-    pub fn key_of(&self, row: usize) -> &[u8] {
-        let [key, picks] = self.places[self.keys.numbers[row] as usize];
-        &self.starts[key as usize..picks as usize]
-    }
-
     /// Adds all rows of a grid, whose `columns` of numbers have been read, or none of them.
     pub fn add(&mut self, grid: &Grid<'_>, columns: &[Column], out: &mut Out<'_>) -> Result<bool, BadRecord> {
         if !self.numbers.iter_mut().zip(columns).all(|(tally, column)| tally.prepare(column)) {
@@ -103,9 +130,10 @@ impl<'p> Tallies<'p> {
         }
         let position = position_at(grid.offset(), out);
         let goes_back = std::mem::replace(&mut self.position, position) > position;
-        if goes_back && !self.plan.slots.picks.is_empty()
+        if goes_back
+            && (!self.plan.slots.picks.is_empty() || matches!(self.lists.last(), Some(Lists::Items(..))))
             || self.all_rows > i32::MAX as usize
-            || self.starts.len() > self.most_starts
+            || self.groups.starts.len() > self.most_starts
             || self.numbers.iter().any(Tally::is_too_coarse)
         {
             self.emit(out);
@@ -119,55 +147,92 @@ impl<'p> Tallies<'p> {
         }
         // A key that is no number leaves keys with a number and no start, so all must go.
         self.start_groups(grid, out).inspect_err(|_| self.emit(out))?;
-        if self.lists.iter().any(|(_, lists)| lists.len() + grid.count() > self.most_listed) {
-            self.emit_lists(out);
-        }
         let (numbers, count) = (&self.keys.numbers, self.keys.count());
         self.rows.resize(count, 0);
         numbers.iter().for_each(|number| self.rows[*number as usize] += 1);
         self.all_rows += grid.count();
         self.numbers.iter_mut().zip(columns).for_each(|(tally, column)| tally.add(column, numbers, count));
-        for (place, lists) in &mut self.lists {
-            lists.add(numbers, self.numbers[*place].values().0, &columns[*place].scales, self.most_listed);
-        }
         for (column, counts) in &mut self.texts {
             counts.resize(count, 0);
             for (row, number) in grid.rows().zip(numbers) {
                 counts[*number as usize] += u32::from(self.plan.text(&row, *column).is_some());
             }
         }
-        Ok(true)
+        (0..self.lists.len())
+            .try_for_each(|stream| self.add_values(stream, grid, columns, out))
+            .map(|()| true)
     }
 
     fn start_groups(&mut self, grid: &Grid<'_>, out: &Out<'_>) -> Result<(), BadRecord> {
         let mut scratch = Gathered::default();
         for index in &self.keys.firsts {
             let row = grid.lone_row(*index, &mut scratch);
-            let key = self.starts.len() as u32;
+            let key = self.groups.starts.len() as u32;
             self.plan
-                .encode_key(&row, &mut self.starts)
-                .inspect_err(|_| self.starts.truncate(key as usize))?;
-            self.places.push([key, self.starts.len() as u32]);
-            self.plan.start_picks(&row, position_of(&row, out), &mut self.starts);
+                .encode_key(&row, &mut self.groups.starts)
+                .inspect_err(|_| self.groups.starts.truncate(key as usize))?;
+            self.groups.places.push([key, self.groups.starts.len() as u32]);
+            self.plan.start_picks(&row, position_of(&row, out), &mut self.groups.starts);
         }
         Ok(())
     }
 
-    fn emit_lists(&mut self, out: &mut Out<'_>) {
-        for (stream, (place, lists)) in self.lists.iter_mut().enumerate() {
-            lists.drain(self.rows.len(), self.numbers[*place].values().1, |group, parts| {
-                let [key, picks] = self.places[group].map(|at| at as usize);
-                let key = |out: &mut Bytes| stream_key(&self.starts[key..picks], stream, out);
-                emit(key, |out| parts.iter().for_each(|part| out.extend(part)), out);
-            });
+    /// Lists or emits the values that a grid has for a stream, once its keys are numbered.
+    fn add_values(
+        &mut self,
+        stream: usize,
+        grid: &Grid<'_>,
+        columns: &[Column],
+        out: &mut Out<'_>,
+    ) -> Result<(), BadRecord> {
+        let (plan, numbers, groups) = (self.plan, &self.keys.numbers, &self.groups);
+        let emit_row = |index: usize, out: &mut Out<'_>| {
+            emit_value(plan, (groups.key(numbers[index] as usize), stream), (grid, columns, index), out)
+                .map(drop)
+        };
+        match &mut self.lists[stream] {
+            Lists::Numbers(place, lists) => {
+                let (mantissas, scale) = self.numbers[*place].values();
+                if !lists.0.has_room(grid.count()) {
+                    groups.emit_numbers(stream, lists, scale, out);
+                }
+                lists.add(numbers, mantissas, &columns[*place].scales);
+            }
+            Lists::Items(column, lists) => {
+                for (index, row) in grid.rows().enumerate() {
+                    match plan.text(&row, *column) {
+                        Some(text) if text.len() > LONGEST_CELL => emit_row(index, out)?,
+                        Some(_) => {
+                            if !lists.has_room() {
+                                groups.emit_items(stream, lists, out);
+                            }
+                            lists.add(numbers[index], position_of(&row, out), &row, *column);
+                        }
+                        None => {}
+                    }
+                }
+            }
+            Lists::None => {
+                groups.fetch_keys(numbers);
+                (0..grid.count()).try_for_each(|index| emit_row(index, out))?;
+            }
         }
+        Ok(())
     }
 
     /// Emits a partial result for each group, and forgets them all.
     pub fn emit(&mut self, out: &mut Out<'_>) {
-        self.emit_lists(out);
+        for (stream, lists) in self.lists.iter_mut().enumerate() {
+            match lists {
+                Lists::Numbers(place, lists) => {
+                    self.groups.emit_numbers(stream, lists, self.numbers[*place].values().1, out)
+                }
+                Lists::Items(_, lists) => self.groups.emit_items(stream, lists, out),
+                Lists::None => {}
+            }
+        }
         let (slots, mut partial) = (&self.plan.slots, Vec::new());
-        for (group, (&rows, [key, picks])) in self.rows.iter().zip(&self.places).enumerate() {
+        for (group, (&rows, [key, picks])) in self.rows.iter().zip(&self.groups.places).enumerate() {
             partial.resize(slots.fixed_end, PARTIAL);
             for slot in &slots.fixed {
                 let field = &mut partial[slot.at..];
@@ -183,13 +248,14 @@ impl<'p> Tallies<'p> {
                     }
                 }
             }
-            let end = self.places.get(group + 1).map_or(self.starts.len(), |next| next[0] as usize);
-            partial.extend(&self.starts[*picks as usize..end]);
-            out.emit_folded(&self.starts[*key as usize..*picks as usize], &partial, rows.into());
+            let end =
+                self.groups.places.get(group + 1).map_or(self.groups.starts.len(), |next| next[0] as usize);
+            partial.extend(&self.groups.starts[*picks as usize..end]);
+            out.emit_folded(&self.groups.starts[*key as usize..*picks as usize], &partial, rows.into());
         }
         self.keys.clear();
         self.numbers.iter_mut().for_each(Tally::clear);
         self.texts.iter_mut().for_each(|text| text.1 = Vec::new());
-        (self.starts, self.places, self.rows, self.all_rows) = Default::default();
+        (self.groups, self.rows, self.all_rows) = Default::default();
     }
 }

@@ -6,16 +6,18 @@ use spillfold_error::{Result, TaskResult};
 use spillfold_memory::Bytes;
 use spillfold_record::Text;
 use spillfold_record::block::load;
-use spillfold_run::Spool;
 
-use super::partial::{LIST, LONG_NUMBER, Measure, NO_NUMBER, PARTIAL, count_at, extreme_at, pick_at, sum_at};
+use super::concat::Concat;
+use super::partial::{
+    LIST, LONG_NUMBER, Measure, NO_NUMBER, OCCURRENCES, PARTIAL, count_at, extreme_at, pick_at, sum_at,
+};
 use super::plan::{Output, Plan, Stream};
 use super::unsorted::Unsorted;
 use crate::commands::resort;
 use crate::commands::rows::Position;
 use crate::decimal::{Decimal, write_float};
 use crate::key::decode_number;
-use crate::writer::{Writer, Written, double_quotes, json_string};
+use crate::writer::{Writer, Written};
 
 pub(super) struct Totals<'p> {
     plan: &'p Plan<'p>,
@@ -25,13 +27,10 @@ pub(super) struct Totals<'p> {
     passed: Vec<u64>,
     /// For each output that is a quantile, once its stream has begun.
     quantiles: Vec<Option<Quantile>>,
-    /// The stream in progress, if it has begun with a list, and all its numbers so far.
-    listed: Option<usize>,
+    /// The stream in progress, if it is a concat or has begun with a list, and what it has so far.
+    gathered: Option<usize>,
     unsorted: Option<Unsorted>,
-    /// The concat in progress: its output, whether it needs quotes, and its text as it will be written.
-    concat: Option<(usize, bool)>,
-    concat_text: Option<Spool>,
-    concat_len: usize,
+    concat: Option<Concat<'p>>,
     row: Progress,
     has_written: bool,
     scratch: Bytes,
@@ -91,11 +90,9 @@ impl<'p> Totals<'p> {
             picks: plan.slots.picks.iter().map(|pick| (pick.nowhere(), Vec::new())).collect(),
             passed: vec![0; plan.streams.len()],
             quantiles: vec![None; plan.outputs.len()],
-            listed: None,
+            gathered: None,
             unsorted: None,
             concat: None,
-            concat_text: None,
-            concat_len: 0,
             row: Progress::default(),
             has_written: false,
             scratch: Bytes::new(),
@@ -191,54 +188,44 @@ impl<'p> Totals<'p> {
     #[inline(always)]
     fn add_to_stream(&mut self, group: &[u8], key: &[u8], value: &[u8], out: &mut Context<'_>) -> TaskResult {
         let (stream, rest) = (usize::from(key[group.len()]) - 1, &key[group.len() + 1..]);
-        if let Some(ended) = self.listed.take_if(|listed| *listed != stream) {
-            self.select(ended)?;
-        }
-        match (value[0], self.plan.streams[stream], &mut self.unsorted) {
-            (LIST, _, unsorted) => {
-                self.listed = Some(stream);
-                unsorted.get_or_insert_with(|| Unsorted::new(out.spool())).add_list(value)?
+        if self.gathered != Some(stream) {
+            self.end_stream(out)?;
+            match self.plan.streams[stream] {
+                Stream::Items { output, .. } => self.begin_concat(group, output, out)?,
+                _ if value[0] == LIST => _ = self.unsorted.get_or_insert_with(|| Unsorted::new(out.spool())),
+                _ => {
+                    self.add_occurrences(stream, rest, count_at(value, 1));
+                    return Ok(());
+                }
             }
-            (_, Stream::Items { output, .. }, _) => self.add_item(group, output, &value[1..], out)?,
-            (_, _, Some(unsorted)) if self.listed.is_some() => {
-                unsorted.add_encoded(rest, count_at(value, 1))?
-            }
-            _ => self.add_occurrences(stream, rest, count_at(value, 1)),
+            self.gathered = Some(stream);
         }
+        match (value[0], &mut self.unsorted, &mut self.concat) {
+            (LIST, Some(unsorted), _) => Ok(unsorted.add_list(value)?),
+            (OCCURRENCES, Some(unsorted), _) => Ok(unsorted.add_encoded(rest, count_at(value, 1))?),
+            (.., concat) => concat.as_mut().expect("it has begun").add(rest, value),
+        }
+    }
+
+    fn begin_concat(&mut self, group: &[u8], output: usize, out: &mut Context<'_>) -> TaskResult {
+        let plan = self.plan;
+        let Output::Concat(separator) = &plan.outputs[output] else {
+            unreachable!("only a concat has items")
+        };
+        self.write_until(group, output, out)?;
+        (self.row.outputs, self.row.is_long) = (output + 1, true);
+        let concat = self.concat.get_or_insert_with(|| Concat::new(&plan.writer, out.spool()));
+        concat.begin(plan.key_width + output, separator);
         Ok(())
     }
 
     #[inline(always)]
-    fn add_item(&mut self, key: &[u8], output: usize, text: &[u8], out: &mut Context<'_>) -> TaskResult {
-        let Output::Concat(separator) = &self.plan.outputs[output] else {
-            unreachable!("only a concat has items")
-        };
-        let is_first = self.concat.is_none_or(|(current, _)| current != output);
-        if is_first {
-            self.write_until(key, output, out)?;
+    fn end_stream(&mut self, out: &mut Context<'_>) -> TaskResult {
+        let Some(stream) = self.gathered.take() else { return Ok(()) };
+        match self.plan.streams[stream] {
+            Stream::Items { .. } => self.concat.as_mut().expect("it has begun").end(out),
+            _ => Ok(self.select(stream)?),
         }
-        let (_, needs_quotes) = self.concat.get_or_insert((output, false));
-        for part in [if is_first { &[][..] } else { separator }, text] {
-            self.scratch.clear();
-            let written = match &self.plan.writer {
-                Writer::Json(_) => {
-                    json_string(part, &mut self.scratch).map(|()| &self.scratch[1..self.scratch.len() - 1])?
-                }
-                Writer::Delimited(dialect) if dialect.is_special(part) => {
-                    *needs_quotes = true;
-                    dialect.open_quote(part, &mut self.scratch)?;
-                    double_quotes(part, &mut self.scratch);
-                    &self.scratch[1..]
-                }
-                Writer::Delimited(_) => part,
-                Writer::Packed(packing) => {
-                    packing.check_text(self.plan.key_width + output, part).map(|()| part)?
-                }
-            };
-            self.concat_len += written.len();
-            self.concat_text.get_or_insert_with(|| out.spool()).push(&[written])?;
-        }
-        Ok(())
     }
 
     /// Writes the key, and the outputs before `end` that are not written yet.
@@ -249,10 +236,7 @@ impl<'p> Totals<'p> {
             self.write_key(key, out.buffer())?;
         }
         for index in std::mem::replace(&mut self.row.outputs, end)..end {
-            match self.concat.take_if(|(output, _)| *output == index) {
-                Some((_, needs_quotes)) => self.write_concat(index, needs_quotes, out)?,
-                None => self.write_output(index, out.buffer())?,
-            }
+            self.write_output(index, out.buffer())?;
         }
         Ok(())
     }
@@ -350,34 +334,6 @@ impl<'p> Totals<'p> {
         Some(())
     }
 
-    fn write_concat(&mut self, index: usize, needs_quotes: bool, out: &mut Context<'_>) -> TaskResult {
-        let is_empty_text =
-            self.concat_len == 0 && matches!(self.plan.writer, Writer::Delimited(dialect) if dialect.quotes);
-        let quote: &[u8] = if needs_quotes || is_empty_text || matches!(self.plan.writer, Writer::Json(_)) {
-            b"\""
-        } else {
-            b""
-        };
-        self.plan.writer.begin(self.plan.key_width + index, out.buffer());
-        let len = std::mem::take(&mut self.concat_len);
-        match self.plan.writer {
-            Writer::Packed(_) => packed::begin(len, out.buffer()),
-            _ => out.buffer().extend(quote),
-        }
-        let (text, step) = (self.concat_text.as_mut().expect("it has an item"), out.settings().io_size());
-        text.replay(|chunk| {
-            chunk.chunks(step).try_for_each(|part| {
-                out.buffer().extend(part);
-                out.end_part();
-                out.outcome()
-            })
-        })?;
-        text.clear();
-        out.buffer().extend(quote);
-        self.row.is_long = true;
-        Ok(())
-    }
-
     /// Writes what is left of the row, and gets ready for the next.
     #[inline(always)]
     fn finish(&mut self, key: &[u8], out: &mut Context<'_>) -> TaskResult {
@@ -435,9 +391,7 @@ impl Reducer<Vec<u8>, Vec<u8>> for Totals<'_> {
                 _ => self.add_to_stream(group, key, value, out)?,
             }
         }
-        if let Some(ended) = self.listed.take() {
-            self.select(ended)?;
-        }
+        self.end_stream(out)?;
         self.finish(group, out)
     }
 

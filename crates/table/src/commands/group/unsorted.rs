@@ -6,7 +6,7 @@ use spillfold_error::{Error, Result};
 use spillfold_record::block::load;
 use spillfold_run::Spool;
 
-use super::lists;
+use super::number_lists as lists;
 use super::partial::{LIST, LONG_NUMBER};
 use crate::decimal::Decimal;
 use crate::key::decode_number;
@@ -155,22 +155,22 @@ mod tests {
 
     use super::*;
     use crate::ReadOptions;
-    use crate::commands::group::lists::Lists;
+    use crate::commands::group::by_key::ByKey;
     use crate::key::encode_number;
 
     #[test]
     fn every_rank_is_as_in_a_sorted_list() {
-        let (mut rng, job) = (fastrand::Rng::with_seed(12), Job::new());
+        let (mut rng, job) = (fastrand::Rng::with_seed(12), Job::new(Default::default()));
         let number = |text: &str| ReadOptions::default().number(text.as_bytes()).unwrap();
         let mut unsorted = Unsorted::new(job.spool(0).unwrap());
         for (count, spread) in [(9, 3), (3000, 50), (20_000, 1), (20_000, 40), (20_000, i64::MAX)] {
-            let (mut expected, mut lists) = (Vec::new(), Lists::default());
+            let (mut expected, mut lists) = (Vec::new(), lists::NumberLists(ByKey::new(0)));
             for scale in [0, 2, 18] {
                 let mantissas: Vec<i64> =
                     (0..count).map(|_| rng.i64(-spread..spread) >> rng.u8(..2)).collect();
                 expected.extend(mantissas.iter().map(|own| Decimal::Word((*own).into(), scale.into())));
-                lists.add(&vec![0; count], &mantissas, &vec![scale; count], 0);
-                lists.drain(1, scale, |_, parts| unsorted.add_list(&parts.concat()).unwrap());
+                lists.add(&vec![0; count], &mantissas, &vec![scale; count]);
+                lists.drain(1, scale, |_, list| unsorted.add_list(list).unwrap());
             }
             let ascending = "-inf -1e40 -1e30 -1e19 -2e-30 -1e-30 0.5 0.5000000000000000000001 \
                              0.5000000000000000000002 1e19 1e30 1e40 inf nan";
