@@ -1,8 +1,9 @@
 //! Turning the bytes that tasks write into another format, once they are in order.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::ThreadId;
 
-use spillfold_error::Result;
+use spillfold_error::{Error, Result};
 use spillfold_output::{Append, FileSpec, Staging};
 
 use crate::lock;
@@ -21,35 +22,55 @@ pub trait Recode: Send {
 
     /// Completes the file. What is written afterwards starts another.
     fn finish(&mut self, store: Store<'_>) -> Result<()>;
+
+    /// Makes `count` to use in its place, which write different files at once, unless that takes too much
+    /// memory. Each write to them is whole records.
+    fn divide(&self, _count: usize) -> Option<Vec<Box<dyn Recode>>> {
+        None
+    }
 }
 
-/// A [`Recode`], and the name of the file that it is making.
-type Making = (Box<dyn Recode>, Option<String>);
+/// A [`Recode`] at work.
+struct Making {
+    recode: Box<dyn Recode>,
+    file: Option<String>,
+}
 
 /// The job's output, behind its [`Recode`] if it has one.
 pub(crate) struct Recoded<'a> {
     output: &'a dyn Append,
-    recode: Option<Mutex<Making>>,
+    /// If there are several, each belongs to the first thread that asks for it.
+    making: Vec<(OnceLock<ThreadId>, Mutex<Making>)>,
 }
 
 impl<'a> Recoded<'a> {
-    pub fn new(output: &'a dyn Append, recode: Option<Box<dyn Recode>>) -> Self {
-        Self { output, recode: recode.map(|recode| Mutex::new((recode, None))) }
+    /// Recodes for up to `writers` threads that write at once, if the format can.
+    pub fn new(output: &'a dyn Append, recode: Option<Box<dyn Recode>>, writers: usize) -> Self {
+        let divided = recode.as_ref().filter(|_| writers > 1).and_then(|recode| recode.divide(writers));
+        let recodes = divided.unwrap_or_else(|| recode.into_iter().collect()).into_iter();
+        let making = recodes.map(|recode| (OnceLock::new(), Mutex::new(Making { recode, file: None })));
+        Self { output, making: making.collect() }
+    }
+
+    /// Whether it can have only one file in progress.
+    pub fn is_in_turn(&self) -> bool {
+        self.making.len() == 1
     }
 
     pub fn memory(&self) -> usize {
-        self.recode.as_ref().map_or(0, |state| lock(state).0.memory())
+        self.making.iter().map(|(_, making)| lock(making).recode.memory()).sum()
     }
 
     fn store(&self, name: &str, bytes: &[u8]) -> Result<()> {
         self.output.append(FileSpec { name, header: &[], codec: None }, bytes)
     }
 
-    /// Completes the last file. Nothing may be appended afterwards.
+    /// Completes the last files. Nothing may be appended afterwards.
     pub fn finish(&self) -> Result<()> {
-        let mut state = self.recode.as_ref().map(lock);
-        let Some((recode, Some(name))) = state.as_deref_mut() else { return Ok(()) };
-        recode.finish(&mut |bytes| self.store(name, bytes))
+        self.making.iter().try_for_each(|(_, making)| match &mut *lock(making) {
+            Making { recode, file: Some(name) } => recode.finish(&mut |bytes| self.store(name, bytes)),
+            _ => Ok(()),
+        })
     }
 }
 
@@ -63,12 +84,20 @@ impl Append for Recoded<'_> {
     }
 
     fn append(&self, spec: FileSpec<'_>, bytes: &[u8]) -> Result<()> {
-        let Some(state) = &self.recode else { return self.output.append(spec, bytes) };
-        let (recode, current) = &mut *lock(state);
-        if let Some(done) = current.take_if(|name| name != spec.name && self.is_directory()) {
+        if self.making.is_empty() {
+            return self.output.append(spec, bytes);
+        }
+        let thread = std::thread::current().id();
+        let own = self
+            .making
+            .iter()
+            .find(|(owner, _)| self.is_in_turn() || *owner.get_or_init(|| thread) == thread);
+        let stray = || Error::Usage("with `files_per_group` and a `Recode`, only reducers may write".into());
+        let Making { recode, file } = &mut *lock(&own.ok_or_else(stray)?.1);
+        if let Some(done) = file.take_if(|name| name != spec.name && self.is_directory()) {
             recode.finish(&mut |bytes| self.store(&done, bytes))?;
         }
-        let name = current.get_or_insert_with(|| spec.name.into());
+        let name = file.get_or_insert_with(|| spec.name.into());
         recode.write(bytes, &mut |bytes| self.store(name, bytes))
     }
 }

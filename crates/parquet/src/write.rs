@@ -11,13 +11,13 @@ mod group;
 mod shelf;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use spillfold_cell::{ColumnType, packed};
 use spillfold_codec::Codec;
 use spillfold_engine::{Job, Recode, Store, key};
-use spillfold_error::{Error, Result};
+use spillfold_error::{Error, Result, lock};
 use spillfold_memory::Bytes;
 
 use crate::codec;
@@ -34,8 +34,10 @@ const STEP: usize = 64 << 10;
 const LARGE_ROW: usize = 1 << 20;
 /// The rows of a group that waits for a thread.
 const WAITING: usize = GROUP_SIZE + LARGE_ROW + 2 * STEP;
-/// Groups on threads may take this share of the memory.
+/// Groups on threads, or files that are written at once, may take this share of the memory.
 const MEMORY_SHARE: usize = 4;
+/// A longer write may hold a large row.
+const USUAL_WRITE: usize = 8 * STEP;
 
 /// Turns [`packed`] rows, each followed by a line end, into Parquet files.
 pub struct Writer {
@@ -44,14 +46,25 @@ pub struct Writer {
     /// A new group's shelf is like this one.
     shelf: Shelf,
     record_limit: usize,
-    /// How many groups may be on threads at once.
+    /// What groups on threads may take, and how many there may be at once.
+    share: usize,
     threads: usize,
+    siblings: Option<Siblings>,
     /// The group that rows go to, and how many rows and bytes it has had.
     current: Option<Lane>,
     rows: usize,
     size: usize,
     running: VecDeque<JoinHandle<Result<Lane>>>,
     spare: Vec<Lane>,
+}
+
+/// The writers of files that are written at once. They have memory for one large row between them.
+#[derive(Clone)]
+struct Siblings {
+    count: usize,
+    large_row_turn: Arc<Mutex<()>>,
+    /// Whether this writer's file may have a large row, which is in memory again when its group is stored.
+    needs_turn: bool,
 }
 
 /// A group, and rows that it has not encoded yet.
@@ -85,20 +98,47 @@ impl Writer {
             settings.temp_dir.clone(),
             (settings.memory / 64).min(GROUP_SIZE / 2),
         );
-        let lanes =
-            settings.memory / MEMORY_SHARE / (Bytes::footprint(WAITING) + shape.memory() + shelf.memory());
-        Ok(Self {
-            file: File::new(columns, compression, shelf.with_capacity(STEP))?,
-            threads: if settings.threads > 1 { lanes.saturating_sub(1).min(settings.threads) } else { 0 },
+        let file = File::new(columns, compression, shelf.with_capacity(STEP))?;
+        let threads = if settings.threads > 1 { settings.threads } else { 0 };
+        Ok(Self::within(settings.memory / MEMORY_SHARE, threads, shape, file, shelf, settings.record_limit()))
+    }
+
+    /// A writer with as many of `threads` as `share` has room for.
+    fn within(
+        share: usize,
+        threads: usize,
+        shape: Arc<Shape>,
+        file: File,
+        shelf: Shelf,
+        record_limit: usize,
+    ) -> Self {
+        let lanes = share / (Bytes::footprint(WAITING) + shape.memory() + shelf.memory());
+        Self {
             shape,
+            file,
             shelf,
-            record_limit: settings.record_limit(),
+            record_limit,
+            share,
+            threads: lanes.saturating_sub(1).min(threads),
+            siblings: None,
             current: None,
             rows: 0,
             size: 0,
             running: VecDeque::new(),
             spare: Vec::new(),
-        })
+        }
+    }
+
+    /// The row as it arrived, and one of its cells as a page before and after compression.
+    fn large_row_memory(&self) -> usize {
+        self.row_limit() + self.record_limit * 9 / 4
+    }
+
+    /// The turn that it needs from now on, after a write of `len` bytes.
+    fn turn_after(&mut self, len: usize) -> Option<Arc<Mutex<()>>> {
+        let siblings = self.siblings.as_mut()?;
+        siblings.needs_turn |= len > USUAL_WRITE;
+        siblings.needs_turn.then(|| siblings.large_row_turn.clone())
     }
 
     fn waiting_room(&self) -> usize {
@@ -212,12 +252,17 @@ fn after_line_end(rows: &[u8], end: usize) -> Option<usize> {
 impl Recode for Writer {
     fn memory(&self) -> usize {
         let lane = Bytes::footprint(self.waiting_room()) + self.shape.memory() + self.shelf.memory();
-        // The row as it arrived, and one of its cells as a page before and after compression.
-        let large_row = self.row_limit() + self.record_limit * 9 / 4;
-        self.file.memory() + lane + large_row.max(self.threads * lane)
+        let (large_row, on_threads) = (self.large_row_memory(), self.threads * lane);
+        let more = match &self.siblings {
+            None => large_row.max(on_threads),
+            Some(siblings) => large_row.div_ceil(siblings.count) + 6 * USUAL_WRITE + on_threads,
+        };
+        self.file.memory() + lane + more
     }
 
     fn write(&mut self, bytes: &[u8], store: Store<'_>) -> Result<()> {
+        let turn = self.turn_after(bytes.len());
+        let _held = turn.as_deref().map(lock);
         let mut lane = self.current.take().unwrap_or_else(|| self.lane());
         for step in bytes.chunks(STEP) {
             lane = self.take(lane, step, store)?;
@@ -227,12 +272,31 @@ impl Recode for Writer {
     }
 
     fn finish(&mut self, store: Store<'_>) -> Result<()> {
+        let turn = self.turn_after(0);
+        let _held = turn.as_deref().map(lock);
+        self.siblings.iter_mut().for_each(|siblings| siblings.needs_turn = false);
         if let Some(lane) = self.current.take_if(|_| self.rows > 0) {
             self.current = Some(self.end_group(lane, store)?);
         }
         assert!(self.current.as_ref().is_none_or(|lane| lane.waiting.is_empty()), "a file ends between rows");
         self.wait_for(0, store)?;
         self.file.finish(store)
+    }
+
+    fn divide(&self, count: usize) -> Option<Vec<Box<dyn Recode>>> {
+        let each = self
+            .share
+            .checked_sub(self.large_row_memory() + count * (6 * USUAL_WRITE + self.file.memory()))?
+            / count;
+        let siblings = Siblings { count, large_row_turn: Arc::default(), needs_turn: false };
+        let sibling = || {
+            let (file, shelf) = (self.file.another(), self.shelf.with_capacity(self.shelf.capacity()));
+            let mut writer =
+                Self::within(each, self.threads, self.shape.clone(), file, shelf, self.record_limit);
+            writer.siblings = Some(siblings.clone());
+            Box::new(writer) as Box<dyn Recode>
+        };
+        (count * sibling().memory() <= self.share).then(|| (0..count).map(|_| sibling()).collect())
     }
 }
 

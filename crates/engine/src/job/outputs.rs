@@ -68,7 +68,7 @@ impl<'a> Job<'a> {
     }
 
     /// Promises that no two groups write to the same [named file](crate::Context::write_file), so that
-    /// reducers need not take turns to write.
+    /// reducers need not take turns to write. With a [`Recode`](crate::Recode), nothing else may be written.
     pub fn files_per_group(mut self) -> Self {
         self.files_per_group = true;
         self

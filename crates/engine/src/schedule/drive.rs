@@ -179,7 +179,13 @@ fn run_tasks(
     // Whether the output holds just what tasks write, so that a file that they have made can become part of it.
     let is_plain = recode.is_none() && job.taps.is_unused();
     let nowhere = job.lineage.output_elsewhere.map(|is_directory| Discarding { is_directory, files: None });
-    let recoded = Recoded::new(nowhere.as_ref().map_or(output as _, |nowhere| nowhere as _), recode);
+    let files_per_group = job.files_per_group && matches!(way, Way::Here) && job.taps.is_unused();
+    let writers = if files_per_group && !resources.lend(job, output).writes_in_turns() {
+        resources.monitor.threads()
+    } else {
+        1
+    };
+    let recoded = Recoded::new(nowhere.as_ref().map_or(output as _, |nowhere| nowhere as _), recode, writers);
     let tapped = Tapped { taps: &job.taps, output: &recoded };
     let timed = Timed { output: &tapped, profile: job.profile.clone() };
     let shared = &resources.lend(job, &timed);
@@ -195,7 +201,7 @@ fn run_tasks(
     };
     let (mut summary, built_elsewhere) = match way {
         Way::Here => {
-            let files_per_group = job.files_per_group && is_plain && !shared.writes_in_turns();
+            let files_per_group = writers > 1 && !recoded.is_in_turn();
             (run_here(&Shared { files_per_group, ..shared.clone() }, work, after_map)?, None)
         }
         Way::Checkpointed(checkpoint) => {

@@ -91,6 +91,22 @@ impl File {
         })
     }
 
+    /// An empty file of the same columns.
+    pub fn another(&self) -> Self {
+        Self {
+            types: self.types.clone(),
+            schema: self.schema.clone(),
+            compression: self.compression,
+            arrow_schema: self.arrow_schema.clone(),
+            footer_start: self.footer_start.clone(),
+            stored: 0,
+            out: Bytes::from(&MAGIC[..]),
+            rows: 0,
+            entries: Vec::new(),
+            shelf: self.shelf.with_capacity(self.shelf.capacity()),
+        }
+    }
+
     pub fn memory(&self) -> usize {
         self.types.len() * COLUMN_MEMORY
             + 4 * self.footer_start.len()
