@@ -108,18 +108,25 @@ impl Buffer {
             }
             return Ok(at);
         }
-        let (table, mut probes) = (self.table(), [Probe::default(); GROUP]);
+        // Two groups are in progress, so that each waits for memory while the other is worked on.
+        let (table, mut groups) = (self.table(), [[Probe::default(); GROUP]; 2]);
+        let [guessed, fresh] = &mut groups;
+        let (mut guessed, mut fresh, mut waiting) = (guessed, fresh, 0);
         let is_cached = self.index.size() + self.used < CACHED;
-        while at < len {
-            let (region, mut count) = (&self.region[..], 0);
+        while at < len || waiting > 0 {
+            let mut count = 0;
             while at < len && count < GROUP {
-                (probes[count], at) = self.index.probe(padded, at);
+                (fresh[count], at) = self.index.probe(padded, at);
                 count += 1;
             }
-            let probes = &mut probes[..count];
+            let probes = &mut fresh[..count];
             if !is_cached {
-                prefetch_all(region, probes.iter().map(|probe| table.bucket(probe.hash, 0)));
+                prefetch_all(&self.region, probes.iter().map(|probe| table.bucket(probe.hash, 0)));
             }
+            if let Some(stopped) = self.fold_group(fold, padded, &guessed[..waiting])? {
+                return Ok(stopped);
+            }
+            let region = &self.region[..];
             let buckets = region[table.start..].as_chunks::<BUCKET_SIZE>().0;
             for probe in probes.iter_mut() {
                 probe.guess = table.guess(buckets, probe.hash);
@@ -133,9 +140,7 @@ impl Buffer {
                     probes.iter().flat_map(|probe| [0, 20].map(|step| probe.guess as usize + step)),
                 );
             }
-            if let Some(stopped) = self.fold_group(fold, padded, probes)? {
-                return Ok(stopped);
-            }
+            (guessed, fresh, waiting) = (fresh, guessed, count);
         }
         Ok(at)
     }
