@@ -95,6 +95,13 @@ impl<S: Copy + Into<Span>> Column<'_, S> {
         }
     }
 
+    /// No less than the [`size`](Self::size), and quicker to find.
+    #[inline(always)]
+    pub fn most_size(self, rows: Range<usize>) -> usize {
+        let Self::Coded(entries, _) = self else { return self.size(rows) };
+        rows.len() * entries.iter().fold(1, |most, entry| (*entry).into().size.max(most)) as usize
+    }
+
     /// The size of the cells of some rows, each with its tag.
     #[inline(always)]
     pub fn size(self, rows: Range<usize>) -> usize {
@@ -107,7 +114,7 @@ impl<S: Copy + Into<Span>> Column<'_, S> {
     }
 }
 
-/// Makes `chunk` a batch of `rows`, whose cells come to `size`. Each column comes with the bytes that it points into.
+/// Makes `chunk` a batch of `rows`, whose cells come to at most `size`. Each column comes with the bytes that it points into.
 pub fn write<'a>(
     (rows, size): (usize, usize),
     columns: impl Iterator<Item = (Column<'a, Span>, &'a Bytes)> + Clone,

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use spillfold_memory::Bytes;
+use spillfold_memory::{Bytes, simd};
 use spillfold_record::block::load;
 
 use crate::fault::{Decoded, check};
@@ -81,12 +81,18 @@ impl Runs {
         let word = |bit: usize| u64::from_le_bytes(load(padded, bit / 8)) >> (bit % 8);
         let mut bit = self.bit;
         // A word has 57 bits after its shift, which serves four narrow numbers.
-        let (fours, rest) = if width <= 14 { numbers.as_chunks_mut::<4>() } else { (&mut [][..], numbers) };
-        for four in fours {
-            let word = word(bit);
-            *four = [0, 1, 2, 3].map(|index| (word >> (index * width) & mask) as u32);
-            bit += 4 * width;
-        }
+        let (eights, rest) = if width <= 14 { numbers.as_chunks_mut::<8>() } else { (&mut [][..], numbers) };
+        simd::widest(
+            #[inline(always)]
+            || {
+                let shifts: [usize; 8] = std::array::from_fn(|index| index % 4 * width);
+                for eight in eights {
+                    let words = [word(bit), word(bit + 4 * width)];
+                    *eight = std::array::from_fn(|index| (words[index / 4] >> shifts[index] & mask) as u32);
+                    bit += 8 * width;
+                }
+            },
+        );
         for number in rest {
             *number = (word(bit) & mask) as u32;
             bit += width;

@@ -27,11 +27,12 @@ pub(crate) struct Input<'a>(pub &'a [u8]);
 
 impl<'a> Input<'a> {
     pub fn take(&mut self, count: usize) -> Decoded<&'a [u8]> {
-        self.0.split_off(..count).ok_or(Fault::Short)
+        let Some(bytes) = self.0.split_off(..count) else { return Err(Fault::Short) };
+        Ok(bytes)
     }
 
     pub fn byte(&mut self) -> Decoded<u8> {
-        self.0.split_off_first().copied().ok_or(Fault::Short)
+        Ok(self.take(1)?[0])
     }
 
     pub fn unsigned(&mut self) -> Decoded<u64> {

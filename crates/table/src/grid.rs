@@ -112,6 +112,12 @@ impl<'a> Grid<'a> {
         self.columns?.batch.words(column)
     }
 
+    /// The code of each row of a column and how many there can be, if it comes from a small dictionary.
+    pub(crate) fn codes(&self, column: usize) -> Option<(&'a [u8], usize)> {
+        let (codes, entries) = self.columns.filter(|_| column < self.width())?.batch.coded(column)?;
+        Some((codes, entries.count()))
+    }
+
     #[inline(always)]
     fn gathered_row(&self, index: usize) -> Row<'a> {
         let (first, starts) = (self.first, &self.starts[index * self.stride..][..self.first.starts.len()]);

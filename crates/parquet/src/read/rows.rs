@@ -86,13 +86,29 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
-    /// The size of the cells of some decoded rows.
+    /// The size of the cells of some decoded rows: exact for one row, and never too small.
     fn size_of(&self, rows: Range<usize>) -> usize {
-        let size = simd::widest(
+        let columns = self.columns.iter().map(|column| column.values().0);
+        let size = |column: Column<'_, Span>| match rows.len() {
+            1 => column.size(rows.clone()),
+            _ => column.most_size(rows.clone()),
+        };
+        simd::widest(
             #[inline(always)]
-            || self.columns.iter().fold(0, |size, column| size + column.values().0.size(rows.clone())),
-        );
-        size.max(rows.len())
+            || columns.fold(0, |all, column| all + size(column)).max(rows.len()),
+        )
+    }
+
+    /// How many of the decoded rows make the next chunk, and their size.
+    fn next_rows(&self, overhead: usize) -> (usize, usize) {
+        let (first, mut count) = (self.decoded.start, self.decoded.len());
+        loop {
+            let size = self.size_of(first..first + count);
+            if count == 1 || size + count * overhead <= self.shared.file.limits.chunk {
+                return (count, size);
+            }
+            count = (count * self.shared.file.limits.chunk / (size + count * overhead)).max(1);
+        }
     }
 
     /// Makes a chunk of some decoded rows, whose cells have `size` bytes.
@@ -122,17 +138,7 @@ impl Chunks for Rows<'_> {
         }
         let (file, overhead) = (&self.shared.file, batch::CELL_OVERHEAD * self.columns.len().max(1));
         let start = ChunkStart { offset: self.rows.start, in_rows: true, line: None };
-        let (first, mut count) = (self.decoded.start, self.decoded.len());
-        let mut size = self.size_of(self.decoded.clone());
-        if size + count * overhead > file.limits.chunk {
-            (count, size) = (1, self.size_of(first..first + 1));
-            while let Some(next) =
-                (count < self.decoded.len()).then(|| self.size_of(first + count..first + count + 1))
-                && size + next + (count + 1) * overhead <= file.limits.chunk
-            {
-                (size, count) = (size + next, count + 1);
-            }
-        }
+        let (first, (count, size)) = (self.decoded.start, self.next_rows(overhead));
         if count == 1 && size > file.limits.record {
             let (place, limit) = (Some(start.place(&file.file.path)), file.limits.record);
             return Err(Error::RecordTooLarge { place, size, limit, hint: "" });

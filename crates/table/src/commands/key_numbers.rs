@@ -26,6 +26,8 @@ const SPREAD: usize = 4;
 const CACHED_SLOTS: usize = 128 << 10;
 /// From this many keys on, their repeats tell how many more there are.
 const SAMPLE: usize = 16 << 10;
+/// A grid whose dictionaries allow no more keys than this is looked up by their codes.
+const COMBINATIONS: usize = 256;
 /// A full table has paid if it had this many rows for each key.
 const LEAST_REPEATS: u64 = 16;
 
@@ -157,6 +159,8 @@ impl KeyNumbers {
         self.firsts.clear();
         if self.is_dense {
             self.look_up_dense()
+        } else if self.combine_codes(grid) {
+            self.look_up_codes()
         } else {
             self.look_up(grid.count())
         }
@@ -230,6 +234,38 @@ impl KeyNumbers {
         }
     }
 
+    /// Sets `numbers` to the combination of entries that each row has, if all cells come from small dictionaries.
+    fn combine_codes(&mut self, grid: &Grid<'_>) -> bool {
+        let mut combinations = 1;
+        self.numbers.fill(0);
+        self.cells.iter().all(|cell| {
+            let Some((codes, entries)) = grid.codes(cell.column) else { return false };
+            combinations *= entries;
+            let rows = self.numbers.iter_mut().zip(codes);
+            rows.for_each(|(number, code)| *number = *number * entries as u32 + u32::from(*code));
+            combinations <= COMBINATIONS
+        })
+    }
+
+    /// Searches once for each combination.
+    #[inline(never)]
+    fn look_up_codes(&mut self) {
+        let (mut known, rows) = ([u32::MAX; COMBINATIONS], self.numbers.len());
+        for row in 0..rows {
+            let number = &mut known[self.numbers[row] as usize % COMBINATIONS];
+            if *number == u32::MAX {
+                let hash = self
+                    .words
+                    .iter()
+                    .skip(row)
+                    .step_by(rows)
+                    .fold(0, |hash, word| mix(hash, *word, self.seed));
+                *number = self.search(row, hash, self.width());
+            }
+            self.numbers[row] = *number;
+        }
+    }
+
     /// Guesses that each key is in its first slot, checks all guesses, and then searches for the rest.
     #[inline(never)]
     fn look_up(&mut self, rows: usize) {
@@ -271,13 +307,13 @@ impl KeyNumbers {
         }
         for index in 0..count {
             let row = self.wrong[index] as usize;
-            self.numbers[row] = self.search(row, width);
+            self.numbers[row] = self.search(row, self.hashes[row], width);
         }
     }
 
     #[inline(always)]
-    fn search(&mut self, row: usize, width: usize) -> u32 {
-        let (rows, mask, mut slot) = (self.hashes.len(), self.slots.len() - 1, first_slot(self.hashes[row]));
+    fn search(&mut self, row: usize, hash: u64, width: usize) -> u32 {
+        let (rows, mask, mut slot) = (self.numbers.len(), self.slots.len() - 1, first_slot(hash));
         let word = |index: usize| self.words[index * rows + row];
         while let Some(number) = self.slots[slot & mask].checked_sub(1) {
             if (0..width).all(|index| word(index) == self.keys[number as usize * width + index]) {
