@@ -112,6 +112,23 @@ fn group_is_exact_and_shows_the_first_spelling() {
 }
 
 #[test]
+fn concat_and_median_are_those_of_all_rows_in_input_order() {
+    let model = |rows: &[&Row]| {
+        let amounts: Vec<_> = rows.iter().filter_map(|row| row.amount).collect();
+        let items: Vec<_> = amounts.iter().map(|(size, decimals)| decimal(*size, *decimals)).collect();
+        let mut sizes: Vec<_> = amounts.iter().map(|amount| amount.0).collect();
+        sizes.sort_unstable();
+        let median =
+            sizes.get(sizes.len() / 2).map(|upper| (upper + sizes[(sizes.len() - 1) / 2]) as f64 / 2000.0);
+        let median = median.map_or(String::new(), |median| median.to_string());
+        format!("{},{},{median},{}\n", rows[0].name, rows[0].code.1, items.join(" "))
+    };
+    let group =
+        Group { key: key(), aggregates: vec!["median(amount) as m, concat(amount, ' ') as c".into()] };
+    check("name,code,m,c", model, |job, options| group.run(job, options));
+}
+
+#[test]
 fn top_keeps_the_first_rows() {
     let model = |rows: &[&Row]| {
         let mut rows = rows.to_vec();

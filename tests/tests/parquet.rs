@@ -145,6 +145,23 @@ fn the_same_bytes_come_out_at_any_memory_and_threads() {
 }
 
 #[test]
+fn files_that_are_written_side_by_side_are_those_written_in_turn() {
+    let line = |n: usize| {
+        format!("{n},{},{}\n", n * n % 11, "x".repeat(if n % 70_000 == 1 { 1_200_000 } else { n % 40 }))
+    };
+    let disk = Disk::with([("in.csv", "n,k,s\n".to_owned() + &(0..300_000).map(line).collect::<String>())]);
+    let with = |setting: &str| {
+        let job = job(&disk, &["spillfold.memory=1G", setting]).input("in.csv").output(setting);
+        let options = Options { to: Some(Format::Parquet), ..Options::default() };
+        Split { key: names("k"), ..Split::default() }.run(job, &options).unwrap();
+        disk.files(setting).unwrap().into_values().filter(|file| !file.is_empty()).collect::<Vec<_>>()
+    };
+    let files = with("spillfold.threads=1");
+    assert_eq!((files.len(), files.iter().map(|file| load(file).len()).sum()), (6, 300_000));
+    assert!(files == with("spillfold.threads=2") && files == with("spillfold.threads=5"));
+}
+
+#[test]
 fn a_key_is_ordered_by_its_type_and_a_null_is_not_empty_text() {
     let disk = disk_with(
         "optional int32 n; optional binary s (STRING); optional double d;",

@@ -35,6 +35,16 @@ fn a_failed_write_fails_the_job_and_a_closed_pipe_ends_it_quietly() {
     assert_eq!(sandbox.run("seq 900000 | spillfold sort | head -1").1, "1\n");
 }
 
+/// From 16 MiB on, such a result is written past the system's cache.
+#[test]
+fn a_large_result_is_whole_or_fails_the_job() {
+    let sandbox = Sandbox::new();
+    sandbox.output("seq -f %098.0f 300001 > in; spillfold sort in -o out --memory 256M; cmp in out");
+    let (status, message) = sandbox.run("ulimit -f 25001; spillfold sort -r in -o out --memory 256M");
+    assert!(status == Some(1) && message.contains("cannot write out: File too large"), "{message}");
+    assert_eq!(sandbox.output("cmp in out") + &sandbox.litter(), "");
+}
+
 #[test]
 fn an_output_file_keeps_its_permissions_and_links_and_may_be_the_input() {
     let script = "printf 'b\\na\\n' > real; chmod 640 real; ln -s real link; spillfold sort link -o link; stat -c '%a %F' real link; cat real";

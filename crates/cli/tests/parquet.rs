@@ -83,3 +83,14 @@ fn row_groups_on_threads_stay_within_memory() {
     assert!(in_least_memory(&sandbox, "sort out.parquet --check", 1) <= 32);
     assert_eq!(sandbox.stat("records_in"), 1_500_000);
 }
+
+#[test]
+fn files_with_large_rows_are_written_side_by_side_within_memory() {
+    let sandbox = Sandbox::new();
+    let rows =
+        r#"for row in $(seq 36); do echo $((row % 9)),$(head -c 6000000 /dev/urandom | base64 -w 0); done"#;
+    sandbox.output(&format!(
+        "{rows} | spillfold split --format csv --no-header -k 1 --to parquet -o parts --memory 256M -j 2 --stats stats"
+    ));
+    assert!(sandbox.stat("records_out") == 36 && sandbox.stat("peak_memory_bytes") <= 256 << 20);
+}

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::thread::Builder;
 
 use spillfold_codec::{Codec, MEMBER_SIZE};
 use spillfold_error::{Error, Result, lock};
@@ -171,9 +172,12 @@ impl<'a> Output<'a> {
         };
         let (first, rest) = file.plain.split_at(file.plain.len().min(MEMBER_SIZE));
         let members: io::Result<Vec<Vec<u8>>> = std::thread::scope(|scope| {
-            let others: Vec<_> =
-                rest.chunks(MEMBER_SIZE).map(|plain| scope.spawn(move || member(plain))).collect();
-            let others = others.into_iter().map(|thread| thread.join().expect("encoders do not panic"));
+            let start = |plain| (plain, Builder::new().spawn_scoped(scope, move || member(plain)));
+            let others: Vec<_> = rest.chunks(MEMBER_SIZE).map(start).collect();
+            let others = others.into_iter().map(|(plain, thread)| match thread {
+                Ok(thread) => thread.join().expect("encoders do not panic"),
+                Err(_refused) => member(plain),
+            });
             [member(first)].into_iter().chain(others).collect()
         });
         file.plain.clear();

@@ -26,7 +26,7 @@ pub(super) fn merge<'a>(
     std::thread::scope(|scope| {
         let start = |helper| {
             let (sender, receiver) = sync_channel(memory / QUEUED_SIZE);
-            scope.spawn(move || {
+            let thread = std::thread::Builder::new().spawn_scoped(scope, move || {
                 let send_all = || {
                     ranges
                         .iter()
@@ -42,13 +42,15 @@ pub(super) fn merge<'a>(
                     let _ = sender.send(Err(error));
                 }
             });
-            receiver
+            thread.ok().map(|_| receiver)
         };
-        consume(&mut InOrder {
-            receivers: (0..helpers).map(start).collect(),
-            current: 0,
-            count: ranges.len(),
-        })
+        match (0..helpers).map(start).collect() {
+            Some(receivers) => consume(&mut InOrder { receivers, current: 0, count: ranges.len() }),
+            // The system has refused a thread. Those that started end, as nobody listens.
+            None => {
+                consume(&mut open(KeyRange { start: ranges[0].start, end: ranges[ranges.len() - 1].end }))
+            }
+        }
     })
 }
 

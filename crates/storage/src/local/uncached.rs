@@ -12,7 +12,7 @@ use rustix::fs::{OFlags, fcntl_setfl};
 
 /// Such writes must start and end at a multiple of the disk's block, in the file and in memory.
 const ALIGNMENT: usize = 64 << 10;
-const BUFFERS: usize = 4;
+const BUFFERS: usize = 8;
 
 pub(super) struct Uncached {
     /// The length of the file, with all that has been taken.
