@@ -151,6 +151,19 @@ fn a_row_that_cannot_be_written_keeps_no_other_out_of_the_top() {
 }
 
 #[test]
+fn a_row_that_cannot_be_written_is_rejected_even_if_it_is_not_in_the_top() {
+    let rows = [&b"k,n,note\n"[..], &b"a,1,ok\na,2,\"\xff\n\"\n".repeat(300)].concat();
+    let (disk, top) =
+        (Disk::with([("in.csv", rows)]), Top { key: vec!["k".into()], by: vec!["n".into()], count: 1 });
+    for to in [Format::JsonLines, Format::Parquet] {
+        let options = Options { to: Some(to), rejects: Some("rejects".into()), ..Options::default() };
+        let summary =
+            top.run(job(&disk, &[]).input("in.csv").output(Destination::file("out")), &options).unwrap();
+        assert_eq!((summary.records_rejected, summary.records_out), (300, 1), "{to:?}");
+    }
+}
+
+#[test]
 fn a_profile_counts_the_rows_that_a_mapper_has_added_up() {
     let (disk, profile) =
         (Disk::with([("in.csv", format!("k\n{}", "a\na\na\nb\n".repeat(1000)))]), Profile::new());

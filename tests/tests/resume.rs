@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use fastrand::Rng;
 use spillfold::fold::Sum;
 use spillfold::storage::Storage;
+use spillfold::table::ReadOptions;
 use spillfold::table::commands::{Count, Distinct, Group, Join, Options, Sort, Split};
 use spillfold::{BadRecord, Codec, Destination, Job, Result, Source, Summary, TaskResult, key};
 use spillfold_tests::parquet_files::{EVERY_TYPE, random_rows, save};
@@ -339,35 +340,66 @@ fn fixture(version: u32) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/checkpoint-{version}"))
 }
 
+/// A command that stops in its map, so that what it keeps shows how keys are encoded and how a CSV file is cut.
+fn stored_command(disk: &Arc<Disk>) -> Result<Summary> {
+    let job = stored_job(disk)
+        .checkpoint("kept-sort")
+        .reducers(1)
+        .set(key::SPLIT_SIZE, "1K")
+        .set(key::BUFFER_SIZE, "2K");
+    let sort = Sort { key: strings(&["amount:num", "key:desc"]), ..Sort::default() };
+    let read = ReadOptions { missing: strings(&["bad"]), ..ReadOptions::default() };
+    sort.run(job.input("in.csv").output(Destination::file("sorted")), &Options { read, ..Options::default() })
+}
+
+/// A disk with a fixture's input and its checkpoint of this name, and one with only the input.
+fn stored_disks(version: u32, checkpoint: &str) -> [Arc<Disk>; 2] {
+    let (dir, mut names) = (fixture(version), vec![PathBuf::from(checkpoint)]);
+    let mut files = vec![("in.csv".into(), std::fs::read(dir.join("in.csv")).unwrap())];
+    let clean = Disk::with(files.clone());
+    while let Some(name) = names.pop() {
+        match std::fs::read_dir(dir.join(&name)) {
+            Ok(entries) => names.extend(entries.map(|entry| name.join(entry.unwrap().file_name()))),
+            Err(_) => files.push((name.clone(), std::fs::read(dir.join(name)).unwrap())),
+        }
+    }
+    [Disk::with(files), clean]
+}
+
 /// A fixture is never written again: a new version of the format gets one of its own.
 #[test]
 fn a_stored_checkpoint_of_version_1_carries_on() {
-    let (mut files, mut names) = (
-        vec![("in.csv".into(), std::fs::read(fixture(1).join("in.csv")).unwrap())],
-        vec![PathBuf::from("kept")],
-    );
-    let clean = Disk::with(files.clone());
-    while let Some(name) = names.pop() {
-        match std::fs::read_dir(fixture(1).join(&name)) {
-            Ok(entries) => names.extend(entries.map(|entry| name.join(entry.unwrap().file_name()))),
-            Err(_) => files.push((name.clone(), std::fs::read(fixture(1).join(name)).unwrap())),
-        }
-    }
-    let (disk, whole, calls) = (Disk::with(files), Calls::default(), Calls::default());
+    let ([disk, clean], whole, calls) = (stored_disks(1, "kept"), Calls::default(), Calls::default());
     let expected = list_values(stored_job(&clean), &whole).unwrap();
     assert_eq!(counts(&list_values(stored_job(&disk), &calls).unwrap()), counts(&expected));
     assert_eq!(disk.files("out"), clean.files("out"));
     assert_eq!(calls.mapped.into_inner(), 0);
     assert!((1..whole.reduced.into_inner()).contains(&calls.reduced.into_inner()));
+
+    let [disk, clean] = stored_disks(1, "kept-sort");
+    let (summary, expected) = (stored_command(&disk).unwrap(), stored_command(&clean).unwrap());
+    assert_eq!((counts(&summary), disk.text("sorted")), (counts(&expected), clean.text("sorted")));
+    assert!((1..summary.records_in).contains(&summary.records_resumed));
 }
 
 #[test]
 #[ignore = "writes a fixture, for when the format gets a new version"]
 fn store_a_checkpoint() {
-    let dir = (1..).map(fixture).find(|dir| !dir.exists()).unwrap();
-    for (name, bytes) in half_done(&inputs(60)[..1], stored_job).files("/").unwrap() {
-        std::fs::create_dir_all(dir.join(&name).parent().unwrap()).unwrap();
-        std::fs::write(dir.join(name), bytes).unwrap();
+    let (dir, files) = ((1..).map(fixture).find(|dir| !dir.exists()).unwrap(), &inputs(60)[..1]);
+    let stopped_at = |step| {
+        let disk = disk_with(files);
+        stop(&disk, step, Fault::PowerCut, || stored_command(&disk));
+        disk
+    };
+    let step = (0..).find(|step| stored_command(&stopped_at(*step)).unwrap().records_resumed > 20).unwrap();
+    let stopped = stopped_at(step);
+    for (name, bytes) in
+        [half_done(files, stored_job), stopped].iter().flat_map(|disk| disk.files("/").unwrap())
+    {
+        if !name.contains(".spillfold") {
+            std::fs::create_dir_all(dir.join(&name).parent().unwrap()).unwrap();
+            std::fs::write(dir.join(name), bytes).unwrap();
+        }
     }
 }
 

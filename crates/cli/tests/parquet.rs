@@ -11,6 +11,8 @@ fn the_format_follows_names_and_options() {
     sandbox
         .output("spillfold sort customers.csv -o a.parquet; spillfold sort a.parquet > b; : > empty.parquet");
     assert_eq!(sandbox.output("spillfold sort b --format parquet -k name --to csv"), sorted);
+    sandbox.output("printf '{}\\n{}\\n' > bare.jsonl; spillfold sort bare.jsonl -o bare.parquet");
+    assert_eq!(sandbox.output("spillfold sort bare.jsonl --to csv"), "\n\n");
     for (script, status, advice) in [
         ("spillfold sort b", 1, "b: it is Parquet; give it a name that ends in .parquet"),
         ("cat b | spillfold sort --format parquet", 1, "standard input: this format is read from its end"),

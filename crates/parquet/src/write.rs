@@ -50,6 +50,8 @@ pub struct Writer {
     share: usize,
     threads: usize,
     siblings: Option<Siblings>,
+    /// In the current file. Such a row is in memory again when its group is stored.
+    may_have_large_row: bool,
     /// The group that rows go to, and how many rows and bytes it has had.
     current: Option<Lane>,
     rows: usize,
@@ -63,8 +65,6 @@ pub struct Writer {
 struct Siblings {
     count: usize,
     large_row_turn: Arc<Mutex<()>>,
-    /// Whether this writer's file may have a large row, which is in memory again when its group is stored.
-    needs_turn: bool,
 }
 
 /// A group, and rows that it has not encoded yet.
@@ -76,6 +76,10 @@ struct Lane {
 }
 
 impl Lane {
+    fn memory(waiting_room: usize, shape: &Shape, shelf: &Shelf) -> usize {
+        Bytes::footprint(waiting_room) + shape.memory() + shelf.memory()
+    }
+
     fn encode(&mut self) -> Result<()> {
         if self.whole > 0 {
             self.group.push_rows(&self.waiting, self.whole)?;
@@ -112,7 +116,7 @@ impl Writer {
         shelf: Shelf,
         record_limit: usize,
     ) -> Self {
-        let lanes = share / (Bytes::footprint(WAITING) + shape.memory() + shelf.memory());
+        let lanes = share / Lane::memory(WAITING, &shape, &shelf);
         Self {
             shape,
             file,
@@ -121,6 +125,7 @@ impl Writer {
             share,
             threads: lanes.saturating_sub(1).min(threads),
             siblings: None,
+            may_have_large_row: false,
             current: None,
             rows: 0,
             size: 0,
@@ -134,11 +139,12 @@ impl Writer {
         self.row_limit() + self.record_limit * 9 / 4
     }
 
-    /// The turn that it needs from now on, after a write of `len` bytes.
-    fn turn_after(&mut self, len: usize) -> Option<Arc<Mutex<()>>> {
-        let siblings = self.siblings.as_mut()?;
-        siblings.needs_turn |= len > USUAL_WRITE;
-        siblings.needs_turn.then(|| siblings.large_row_turn.clone())
+    /// The turn that it must hold while it works.
+    fn turn(&self) -> Option<Arc<Mutex<()>>> {
+        self.siblings
+            .as_ref()
+            .filter(|_| self.may_have_large_row)
+            .map(|siblings| siblings.large_row_turn.clone())
     }
 
     fn waiting_room(&self) -> usize {
@@ -251,7 +257,7 @@ fn after_line_end(rows: &[u8], end: usize) -> Option<usize> {
 
 impl Recode for Writer {
     fn memory(&self) -> usize {
-        let lane = Bytes::footprint(self.waiting_room()) + self.shape.memory() + self.shelf.memory();
+        let lane = Lane::memory(self.waiting_room(), &self.shape, &self.shelf);
         let (large_row, on_threads) = (self.large_row_memory(), self.threads * lane);
         let more = match &self.siblings {
             None => large_row.max(on_threads),
@@ -261,7 +267,8 @@ impl Recode for Writer {
     }
 
     fn write(&mut self, bytes: &[u8], store: Store<'_>) -> Result<()> {
-        let turn = self.turn_after(bytes.len());
+        self.may_have_large_row |= bytes.len() > USUAL_WRITE;
+        let turn = self.turn();
         let _held = turn.as_deref().map(lock);
         let mut lane = self.current.take().unwrap_or_else(|| self.lane());
         for step in bytes.chunks(STEP) {
@@ -272,9 +279,9 @@ impl Recode for Writer {
     }
 
     fn finish(&mut self, store: Store<'_>) -> Result<()> {
-        let turn = self.turn_after(0);
+        let turn = self.turn();
         let _held = turn.as_deref().map(lock);
-        self.siblings.iter_mut().for_each(|siblings| siblings.needs_turn = false);
+        self.may_have_large_row = false;
         if let Some(lane) = self.current.take_if(|_| self.rows > 0) {
             self.current = Some(self.end_group(lane, store)?);
         }
@@ -288,7 +295,7 @@ impl Recode for Writer {
             .share
             .checked_sub(self.large_row_memory() + count * (6 * USUAL_WRITE + self.file.memory()))?
             / count;
-        let siblings = Siblings { count, large_row_turn: Arc::default(), needs_turn: false };
+        let siblings = Siblings { count, large_row_turn: Arc::default() };
         let sibling = || {
             let (file, shelf) = (self.file.another(), self.shelf.with_capacity(self.shelf.capacity()));
             let mut writer =

@@ -179,8 +179,8 @@ fn run_tasks(
     // Whether the output holds just what tasks write, so that a file that they have made can become part of it.
     let is_plain = recode.is_none() && job.taps.is_unused();
     let nowhere = job.lineage.output_elsewhere.map(|is_directory| Discarding { is_directory, files: None });
-    let files_per_group = job.files_per_group && matches!(way, Way::Here) && job.taps.is_unused();
-    let writers = if files_per_group && !resources.lend(job, output).writes_in_turns() {
+    let out_of_turn = job.files_per_group && matches!(way, Way::Here) && job.taps.is_unused();
+    let writers = if out_of_turn && !resources.lend(job, output).writes_in_turns() {
         resources.monitor.threads()
     } else {
         1
@@ -246,6 +246,8 @@ fn commit(
     built_elsewhere: Option<PathBuf>,
 ) -> Result<u64> {
     if !job.before_commit.is_empty() {
+        // A step may publish, so the last write must have succeeded.
+        output.close_files()?;
         // The job's buffers are gone, and a step may run another job in the same shared budget.
         job.lease = None;
     }

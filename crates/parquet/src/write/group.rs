@@ -129,7 +129,7 @@ impl Group {
             columns: shape.types.iter().map(|kind| ColumnWriter::new(*kind, &shape)).collect(),
             pages,
             rows: 0,
-            places: vec![0; shape.batch_rows() * shape.types.len()],
+            places: vec![0; shape.batch_rows() * shape.types.len().max(1)],
             shape,
         }
     }

@@ -8,18 +8,20 @@ use std::io::{self, ErrorKind, Write};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
 
+use memmap2::MmapMut;
 use rustix::fs::{OFlags, fcntl_setfl};
 
-/// Such writes must start and end at a multiple of the disk's block, in the file and in memory.
+/// Such writes must start and end at a multiple of the disk's block, in the file and in memory. Pages do.
 const ALIGNMENT: usize = 64 << 10;
 const BUFFERS: usize = 8;
+const THREAD_MEMORY: usize = 64 << 10;
 
 pub(super) struct Uncached {
     /// The length of the file, with all that has been taken.
     len: u64,
     size: usize,
     filling: Option<Buffer>,
-    spare: Vec<Buffer>,
+    spare: Vec<MmapMut>,
     /// How many buffers the thread has.
     away: usize,
     returned: Receiver<io::Result<Buffer>>,
@@ -27,24 +29,16 @@ pub(super) struct Uncached {
 }
 
 struct Buffer {
-    /// The contents begin at `start`, which is aligned.
-    bytes: Vec<u8>,
-    start: usize,
+    bytes: MmapMut,
+    len: usize,
     /// Where they go in the file.
     offset: u64,
 }
 
 impl Buffer {
-    fn new(size: usize) -> Self {
-        let mut bytes = Vec::<u8>::with_capacity(size + ALIGNMENT);
-        let start = bytes.as_ptr().align_offset(ALIGNMENT);
-        bytes.resize(start, 0);
-        Self { bytes, start, offset: 0 }
-    }
-
     /// The two ends of a file are seldom aligned, and go through the cache.
     fn store(&self, mut file: &File) -> io::Result<()> {
-        let mut rest = &self.bytes[self.start..];
+        let mut rest = &self.bytes[..self.len];
         if (self.offset as usize | rest.len()).is_multiple_of(ALIGNMENT)
             && fcntl_setfl(file, OFlags::APPEND | OFlags::DIRECT).is_ok()
         {
@@ -74,7 +68,7 @@ impl Uncached {
                 }
             }
         })?;
-        let size = (memory / BUFFERS / ALIGNMENT).max(1) * ALIGNMENT;
+        let size = (memory.saturating_sub(THREAD_MEMORY) / BUFFERS / ALIGNMENT).max(1) * ALIGNMENT;
         Ok(Self {
             len,
             size,
@@ -97,7 +91,7 @@ impl Uncached {
     fn wait_until_away(&mut self, most: usize) -> io::Result<()> {
         while self.away > most {
             let ended = |_| Err(io::Error::other("an earlier write failed"));
-            self.spare.push(self.returned.recv().unwrap_or_else(ended)?);
+            self.spare.push(self.returned.recv().unwrap_or_else(ended)?.bytes);
             self.away -= 1;
         }
         Ok(())
@@ -107,14 +101,17 @@ impl Uncached {
 impl Write for Uncached {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.wait_until_away(BUFFERS - 1)?;
-        let buffer = self.filling.get_or_insert_with(|| {
-            let mut buffer = self.spare.pop().unwrap_or_else(|| Buffer::new(self.size));
-            buffer.bytes.truncate(buffer.start);
-            Buffer { offset: self.len, ..buffer }
-        });
+        let buffer = match &mut self.filling {
+            Some(buffer) => buffer,
+            None => {
+                let bytes = self.spare.pop().map_or_else(|| MmapMut::map_anon(self.size), Ok)?;
+                self.filling.insert(Buffer { bytes, len: 0, offset: self.len })
+            }
+        };
         let room = self.size - (self.len % self.size as u64) as usize;
         let count = bytes.len().min(room);
-        buffer.bytes.extend_from_slice(&bytes[..count]);
+        buffer.bytes[buffer.len..][..count].copy_from_slice(&bytes[..count]);
+        buffer.len += count;
         self.len += count as u64;
         if count == room {
             self.send();

@@ -12,7 +12,7 @@ use super::input::TableInput;
 use crate::key::RowKey;
 use crate::row::Shape;
 use crate::writer::Writer;
-use crate::{Format, ReadOptions, Row};
+use crate::{Format, Grid, ReadOptions, Row};
 
 /// The emitter of every command: keys and values that it encodes itself.
 pub(super) type Out<'a> = Emitter<'a, Vec<u8>, Vec<u8>>;
@@ -83,6 +83,8 @@ impl<'o> Rows<'o> {
         let keeps_format = input.output_format() == input.format || input.output_format() == Format::Lines;
         // Lines under a header may have to be rearranged.
         let is_whole = key.whole.is_some() && !(input.format == Format::Lines && input.wants_header());
+        // An empty value says that the row is in the key, but objects without members make empty rows.
+        let is_whole = is_whole && (keeps_format || !input.is_json());
         let is_as_written = is_whole && keeps_format && key.whole.is_some_and(|whole| !whole.by_cell);
         Ok((Self { key, options: &input.options.read, writer, is_whole, is_as_written }, header))
     }
@@ -117,6 +119,31 @@ impl<'o> Rows<'o> {
             if is_in_key { Ok(()) } else { self.writer.row(row, out) }
         };
         Ok(out.emit_with(|out| self.key.encode(row, self.options, out), value)?)
+    }
+
+    /// Whether the output refuses no row of a grid, whatever its cells hold.
+    pub fn are_all_writable(&self, grid: &Grid<'_>) -> bool {
+        match &self.writer {
+            Writer::Packed(packing) => packing.as_read,
+            Writer::Delimited(dialect) if dialect.quotes => true,
+            _ if grid.type_of(0).is_some() => false,
+            Writer::Delimited(dialect) => {
+                let first = grid.row(0);
+                first.shape < Shape::Rearranged
+                    && first.source.layout.dialect.is_none_or(|own| own == *dialect)
+            }
+            Writer::Json(_) => grid.row(0).is_json(),
+        }
+    }
+
+    /// Fails as [`emit`](Self::emit) would for a row that the output cannot hold.
+    pub fn check(&self, row: &Row<'_>, scratch: &mut Bytes) -> TaskResult {
+        if matches!(self.writer, Writer::Json(_)) && row.shape != Shape::Tagged && row.raw().is_ascii() {
+            return Ok(());
+        }
+        let written = self.writer.row(row, scratch);
+        scratch.clear_and_limit(64 << 10);
+        Ok(written?)
     }
 
     /// Whether a row can be written from its key alone, as that holds its cells and none needs quotes.

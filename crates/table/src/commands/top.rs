@@ -134,15 +134,25 @@ impl Mapper<Grids> for Candidates<'_> {
             self.done = left;
             return Ok(());
         }
-        let is_ranked = self.prepare(&grid)?;
+        let (is_ranked, are_writable) = (self.prepare(&grid)?, self.rows.are_all_writable(&grid));
         for index in 0..grid.count() {
             let ranked = is_ranked.then(|| (self.groups.numbers[index], self.ranks[index]));
-            if ranked.is_none_or(|(group, rank)| self.leaders.admit(group, rank)) {
-                let emitted = self.rows.emit(&grid.lone_row(index, &mut self.row), &[], out);
+            let is_admitted = ranked.is_none_or(|(group, rank)| self.leaders.admit(group, rank));
+            // Which rows are dropped depends on the threads, and which are rejected must not.
+            if is_admitted || !are_writable {
+                let row = grid.lone_row(index, &mut self.row);
+                let outcome = if is_admitted {
+                    self.rows.emit(&row, &[], out)
+                } else {
+                    self.rows.check(&row, &mut self.encoded)
+                };
                 self.row.release();
-                emitted.inspect_err(|_| self.done = index)?;
+                outcome.inspect_err(|_| self.done = index)?;
                 // Only now, since a row that is rejected must not keep others out.
-                ranked.into_iter().for_each(|(group, rank)| self.leaders.add(group, rank));
+                ranked
+                    .into_iter()
+                    .filter(|_| is_admitted)
+                    .for_each(|(group, rank)| self.leaders.add(group, rank));
             }
         }
         Ok(())
