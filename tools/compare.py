@@ -69,7 +69,7 @@ def task_of(name: str, scratch: Path, options: argparse.Namespace) -> Task:
 def fastest_peer(
     name: str, task: Task, peers: list[str], answer: object, options: argparse.Namespace
 ) -> tuple[str, Timing] | None:
-    """Gives each peer one round, which ends once it has lost. The fastest that has our `answer` gets the rest."""
+    """Gives each peer two rounds, which end once it has lost. The fastest that has our `answer` gets the rest."""
 
     def time(peer: str, rounds: int, patience: float) -> Timing | None:
         again = [sys.executable, __file__, "--data", options.data, "--seed", str(options.seed)]
@@ -79,10 +79,11 @@ def fastest_peer(
         )
 
     timings: dict[str, Timing] = {}
-    for peer in peers:
+    # The first touch of fresh memory can make any one round several times slower.
+    for peer in peers * min(len(peers), 2):
         patience = min((timing.seconds for timing in timings.values()), default=PATIENCE) + START_SECONDS
         if timing := time(peer, 1, patience):
-            timings[peer] = timing
+            timings[peer] = min(timings.get(peer, timing), timing, key=lambda timing: timing.seconds)
     if not timings:
         return None
     peer = min(timings, key=lambda peer: timings[peer].seconds)
