@@ -84,6 +84,11 @@ impl Buffer {
         }
     }
 
+    /// Says that it will probably get few records. It takes as many as before.
+    pub fn expect_little(&self) {
+        self.region.expect_little();
+    }
+
     /// Says that the records that follow have the tag of piece `number`.
     pub fn begin_piece(&mut self, number: u64) {
         if self.ties == TieOrder::Appended && number < self.piece {

@@ -26,6 +26,16 @@ impl Region {
         Self(map)
     }
 
+    /// Says that little more than its two ends will be touched. Clearing a huge page for each would then be most of the work.
+    pub fn expect_little(&self) {
+        if let Some(last) = self.0.len().checked_sub(HUGE_PAGE) {
+            // Only advice.
+            [0, last]
+                .into_iter()
+                .for_each(|start| _ = self.0.advise_range(Advice::NoHugePage, start, HUGE_PAGE));
+        }
+    }
+
     /// Makes all pages resident in one step, which is quicker than touching each.
     pub(crate) fn populate(&self) {
         // Only advice, which older kernels do not know.

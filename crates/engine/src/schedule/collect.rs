@@ -91,12 +91,20 @@ pub(crate) struct Sorter<'a> {
 }
 
 impl<'a> Sorter<'a> {
-    pub fn new(job: &'a Shared<'a>, shuffle: &'a Shuffle<'a>, share: &MapShare) -> Result<Self> {
+    pub fn new(
+        job: &'a Shared<'a>,
+        shuffle: &'a Shuffle<'a>,
+        share: &MapShare,
+        input_size: Option<u64>,
+    ) -> Result<Self> {
         let buffer = Buffer::new(
             job.budget.reserve(share.buffer, "a sort buffer")?,
             job.settings.buffer_size,
             shuffle.tagged,
         );
+        if input_size.is_some_and(|size| size <= job.settings.io_size() as u64) {
+            buffer.expect_little();
+        }
         Ok(Self { job, shuffle, buffer, stack: Stack::new(job, share.threads) })
     }
 

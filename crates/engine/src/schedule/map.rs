@@ -73,7 +73,7 @@ pub(super) fn run<I: Iterator<Item = Split> + Send>(
     let results = monitor.run_workers(share.threads, |number| {
         let collector = match unshuffled {
             Some(write) => Collector::Unshuffled(write),
-            None => Collector::Sorting(Box::new(Sorter::new(job, shuffle, &share)?)),
+            None => Collector::Sorting(Box::new(Sorter::new(job, shuffle, &share, total)?)),
         };
         let is_kept = matches!(portion, Portion::Without(_));
         let worker = Worker {
