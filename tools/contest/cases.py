@@ -183,7 +183,11 @@ SECTIONS: dict[str, dict[str, Case]] = {
         "concat": replace(
             group("h2o.csv", "id3", "concat(id1)"),
             query=f"select id3, string_agg(id1, ',' order by place) from {NUMBERED} group by id3 order by id3",
-            own={"Polars": "select id3, string_agg(id1, ',') from {0} group by id3 order by id3"},
+            own={
+                "Polars": "select id3, string_agg(id1, ',') from {0} group by id3 order by id3",
+                "ClickHouse": "select id3, arrayStringConcat(arraySort(groupArray((place, id1))).2, ',')"
+                f" from {NUMBERED} group by id3 order by id3",
+            },
         ),
         "words --top": Case(["text.txt"], "spillfold words --top 100", f"{WORD_COUNTS} order by n desc, k limit 100"),
         "distinct --keep-order": Case(
