@@ -1,4 +1,4 @@
-//! `group` and `top` against models, on inputs that take their mappers through every change of course:
+//! `group`, `top` and `words` against models, on inputs that take their mappers through every change of course:
 //! keys that grow longer or too many, numbers that gain decimals, and rows that are rejected.
 
 use std::collections::BTreeMap;
@@ -6,7 +6,7 @@ use std::fmt::Write;
 
 use fastrand::Rng;
 use spillfold::table::Format;
-use spillfold::table::commands::{Group, Options, Top};
+use spillfold::table::commands::{Group, Options, Top, Words};
 use spillfold::{Destination, Job, Profile, Result, Summary, fold};
 use spillfold_tests::{Disk, job};
 
@@ -160,6 +160,26 @@ fn a_row_that_cannot_be_written_is_rejected_even_if_it_is_not_in_the_top() {
         let summary =
             top.run(job(&disk, &[]).input("in.csv").output(Destination::file("out")), &options).unwrap();
         assert_eq!((summary.records_rejected, summary.records_out), (300, 1), "{to:?}");
+    }
+}
+
+#[test]
+fn words_are_counted_whatever_their_lengths_and_frequencies() {
+    let mut rng = Rng::with_seed(6);
+    let mut word = |_| {
+        let (rank, gap) =
+            (rng.u32(..) >> rng.u32(..32), rng.choice([" ", " ", " ", "\t ", "\r\n", "\n\n"]).unwrap());
+        let len = if rng.u16(..20_000) == 0 { 9000 } else { rank as usize % 13 };
+        format!("{}{}{gap}", rank / 13, "\0".repeat(len))
+    };
+    let (text, mut counts) = ((0..500_000).map(&mut word).collect::<String>(), BTreeMap::new());
+    text.split_ascii_whitespace().for_each(|word| *counts.entry(word).or_insert(0) += 1);
+    let expected: String = counts.iter().map(|(word, count)| format!("{word}\t{count}\n")).collect();
+    let disk = Disk::with([("in", text.trim_end())]);
+    for setting in ["spillfold.threads=1", "spillfold.split.size=5000", "spillfold.threads=5000"] {
+        let job = job(&disk, &["spillfold.memory=16M", setting]).input("in").output(Destination::file("out"));
+        Words::default().run(job, &Options::default()).unwrap();
+        assert!(disk.text("out") == expected, "{setting}");
     }
 }
 

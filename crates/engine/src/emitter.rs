@@ -55,6 +55,15 @@ impl<'a, K, V> Emitter<'a, K, V> {
     }
 }
 
+impl<V> Emitter<'_, Vec<u8>, V> {
+    /// Sends a record into which the mapper has itself folded so many `records`, so that a
+    /// [`Profile`](crate::Profile) still knows how heavy its key is.
+    pub fn emit_folded(&mut self, key: &[u8], value: impl ToValue<Value = V>, records: u64) {
+        self.emit(key, value);
+        self.untyped.collector.note_folded(key, records.saturating_sub(1));
+    }
+}
+
 impl Emitter<'_, Vec<u8>, Vec<u8>> {
     /// Sends a record whose bytes are appended in place, which saves a copy. If either step fails, nothing is sent.
     #[inline(always)]
@@ -64,13 +73,6 @@ impl Emitter<'_, Vec<u8>, Vec<u8>> {
         value: impl FnOnce(&mut Bytes) -> Result<(), E>,
     ) -> Result<(), E> {
         self.untyped.push(key, value)
-    }
-
-    /// Sends a record into which the mapper has itself folded so many `records`, so that a
-    /// [`Profile`](crate::Profile) still knows how heavy its key is.
-    pub fn emit_folded(&mut self, key: &[u8], value: &[u8], records: u64) {
-        self.emit(key, value);
-        self.untyped.collector.note_folded(key, records.saturating_sub(1));
     }
 
     /// Sends the `count` records of a block, of which only the last may end past [`BATCH_SIZE`].

@@ -24,4 +24,4 @@ pub use listing::{InputFile, Listing, Subdirectories};
 pub use reading::{Limits, Opened, Reading};
 pub use source::Source;
 pub use strides::{Guess, ReadAhead};
-pub use tokens::{Cells, Words, cells, words};
+pub use tokens::{Cells, Words, cells, word_edges, words};

@@ -10,6 +10,19 @@ pub fn words(text: &[u8]) -> Words<'_> {
     words
 }
 
+/// Where each of the [`words`] starts and ends, in a short `text` that ends with whitespace. It is quicker for many lines at once.
+#[inline]
+pub fn word_edges<'a>(text: &[u8], scratch: &'a mut Vec<u32>) -> &'a [[u32; 2]] {
+    let mut in_word = 0;
+    scratch.clear();
+    simd::find_chosen(text, *b" \t\n\x0c\r", 0, scratch, |spaces| {
+        let letters = !spaces.iter().fold(0, |any, mask| any | mask);
+        letters ^ (letters << 1 | std::mem::replace(&mut in_word, letters >> 63))
+    });
+    // What follows the text may count as the start of one more.
+    scratch.as_chunks().0
+}
+
 /// The iterator of [`words`]. It looks at 64 bytes at a time, and has no branch on a word's length.
 #[derive(Clone, Debug)]
 pub struct Words<'a> {
@@ -99,7 +112,7 @@ impl<'a> Iterator for Cells<'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::{cells, words};
+    use super::{cells, word_edges, words};
 
     #[test]
     fn words_and_cells_are_those_of_the_standard_library() {
@@ -109,6 +122,13 @@ mod tests {
             let text: String =
                 (0..len).map(|_| if rng.u8(..rarity) == 0 { ' ' } else { rng.alphabetic() }).collect();
             assert!(words(text.as_bytes()).eq(text.split_ascii_whitespace().map(str::as_bytes)), "{text:?}");
+            let (ended, mut edges) = (text.replace('a', "\x0c").replace('b', "\x0b") + "\r\n\t", Vec::new());
+            let found = word_edges(ended.as_bytes(), &mut edges).iter();
+            assert!(
+                found
+                    .map(|&[start, end]| &ended[start as usize..end as usize])
+                    .eq(ended.split_ascii_whitespace())
+            );
             assert!(cells(text.as_bytes(), b' ').eq(text.split(' ').map(str::as_bytes)), "{text:?}");
         }
     }

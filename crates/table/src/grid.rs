@@ -10,7 +10,7 @@ use spillfold_memory::Bytes;
 use spillfold_split::{Chunk, Cutting, Head, Indexed, InputFormat, Sink, Transcoder};
 
 use crate::row::{Origin, Shape};
-use crate::{Layout, Row, Table};
+use crate::{Format, Layout, Row, Table};
 
 /// A grid is full when it has the starts of this many cells.
 const FULL: usize = 2048;
@@ -105,6 +105,14 @@ impl<'a> Grid<'a> {
             Some(columns) => columns.batch.span(index, column).size == 0,
             None => self.gathered_row(index).is_null(column),
         }
+    }
+
+    /// All rows with the line ends between them, if they are plain lines.
+    pub(crate) fn lines(&self) -> Option<&'a [u8]> {
+        let (layout, last) =
+            (self.first.source.layout, self.columns.is_none().then(|| self.gathered_row(self.count - 1))?);
+        let is_plain = layout.format == Format::Lines && layout.dialect.is_none();
+        is_plain.then(|| &self.first.data[self.first.at..last.place_in_chunk().end])
     }
 
     /// The values of a column, if they are eight bytes each and lie one after another.

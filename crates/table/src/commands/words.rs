@@ -1,16 +1,19 @@
 //! `words`.
 
+mod counter;
+
 use spillfold_cell::Type;
 use spillfold_engine::fold::Sum;
 use spillfold_engine::{Job, Summary};
 use spillfold_error::Result;
 use spillfold_record::Text;
-use spillfold_split::words;
 
 use super::header::Header;
 use super::input::{TableInput, format_of};
+use super::key_numbers::KeyNumbers;
 use super::{Options, resort};
-use crate::{Format, ReadOptions};
+use crate::{Format, Grids, ReadOptions};
+use counter::Counter;
 
 /// Counts the words between ASCII whitespace.
 #[derive(Clone, Debug, Default)]
@@ -34,25 +37,21 @@ impl Words {
         let writer = input.writer(&names, &types)?;
         let (job, files) = input.read(Header::new(&writer, &names, &types, false)?.apply(job)?)?;
         resort::run(job, self.top.map(|top| resort::Order { limit: Some(top) }), |job| {
-            let input = files.map(|row, out| {
-                for text in row.cells() {
-                    for word in words(text) {
-                        out.emit(word, 1u64);
-                    }
-                }
-                Ok(())
-            });
-            let write = job.map_inputs([input]).fold(Sum).reduce(|word, counts, out| {
-                let count = counts.first()?;
-                let draft = resort::begin_counted(count, self.top.is_some(), out);
-                let line = out.buffer();
-                let start = line.len();
-                writer.text(0, word, line)?;
-                writer.number(1, false, line, |line| _ = count.write_text(line))?;
-                writer.end(names.len(), start, line);
-                resort::end_counted(draft, out);
-                Ok(())
-            });
+            let memory = KeyNumbers::memory(&job.settings()?);
+            let input = files.wrap_format(Grids).map_with(|| Counter::new(memory));
+            let write = job.holding_per_task(Counter::memory(memory)).map_inputs([input]).fold(Sum).reduce(
+                |word, counts, out| {
+                    let count = counts.first()?;
+                    let draft = resort::begin_counted(count, self.top.is_some(), out);
+                    let line = out.buffer();
+                    let start = line.len();
+                    writer.text(0, word, line)?;
+                    writer.number(1, false, line, |line| _ = count.write_text(line))?;
+                    writer.end(names.len(), start, line);
+                    resort::end_counted(draft, out);
+                    Ok(())
+                },
+            );
             write.run()
         })
     }

@@ -251,7 +251,7 @@ impl<'p> Tallies<'p> {
             let end =
                 self.groups.places.get(group + 1).map_or(self.groups.starts.len(), |next| next[0] as usize);
             partial.extend(&self.groups.starts[*picks as usize..end]);
-            out.emit_folded(&self.groups.starts[*key as usize..*picks as usize], &partial, rows.into());
+            out.emit_folded(&self.groups.starts[*key as usize..*picks as usize], &partial[..], rows.into());
         }
         self.keys.clear();
         self.numbers.iter_mut().for_each(Tally::clear);
