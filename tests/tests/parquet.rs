@@ -162,6 +162,18 @@ fn files_that_are_written_side_by_side_are_those_written_in_turn() {
 }
 
 #[test]
+fn a_buffer_that_ends_nearly_full_leaves_room_for_the_writer() {
+    for files in (200..500).step_by(30) {
+        let file =
+            |number| (format!("in/{number}.csv"), "k,s\n".to_owned() + &format!("{number},{:030000}\n", 1));
+        let disk = Disk::with((0..files).map(file));
+        let job = job(&disk, &["spillfold.memory=16M", "spillfold.threads=1"]).input("in");
+        let sorted = output(job, Some(Format::Parquet), sort("k")).unwrap();
+        assert_eq!(open(&sorted).metadata().file_metadata().num_rows(), files);
+    }
+}
+
+#[test]
 fn a_key_is_ordered_by_its_type_and_a_null_is_not_empty_text() {
     let disk = disk_with(
         "optional int32 n; optional binary s (STRING); optional double d;",

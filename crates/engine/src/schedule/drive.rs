@@ -15,7 +15,7 @@ use super::dealer::Portion;
 use super::monitor::Monitor;
 use super::plan::{Grain, Plan};
 use super::spark::{self, Role, Task};
-use super::{AfterMap, Checkpoint, Shared, Shuffle, Work, map, memory, reduce};
+use super::{AfterMap, Checkpoint, Shared, Shuffle, Work, map, memory, merge, reduce};
 use crate::keys::Keys;
 use crate::mapped::Parts;
 use crate::profile::{HeavyKeys, Timed};
@@ -202,7 +202,10 @@ fn run_tasks(
     let (mut summary, built_elsewhere) = match way {
         Way::Here => {
             let files_per_group = writers > 1 && !recoded.is_in_turn();
-            (run_here(&Shared { files_per_group, ..shared.clone() }, work, after_map)?, None)
+            (
+                run_here(&Shared { files_per_group, ..shared.clone() }, work, recoded.memory(), after_map)?,
+                None,
+            )
         }
         Way::Checkpointed(checkpoint) => {
             let is_compressed = output.own_codec().or(shared.settings.codec).is_some();
@@ -216,10 +219,17 @@ fn run_tasks(
     Ok((summary, built_elsewhere))
 }
 
-fn run_here(job: &Shared<'_>, work: &Work<'_>, after_map: AfterMap<'_>) -> Result<Summary> {
+/// `after_map` takes so much `more_memory`.
+fn run_here(
+    job: &Shared<'_>,
+    work: &Work<'_>,
+    more_memory: usize,
+    after_map: AfterMap<'_>,
+) -> Result<Summary> {
     let (plan, memory) = Plan::new(job, work.feeds, Grain::Threads(job.monitor.threads()))?;
     let (runs, mut summary) = map::run(job, work, || plan.splits(), Portion::All)?;
     drop((plan, memory));
+    let runs = merge::make_room(job, work.shuffle, runs, more_memory)?;
     after_map()?;
     if work.unshuffled.is_none() {
         summary.merge(&reduce::run(job, work, runs, &[KeyRange::default()])?);

@@ -131,10 +131,7 @@ pub(super) fn until_readable(
         }
         let workers = possible.max(1);
         let groups = if threads < enough && in_memory > 0 {
-            (0..runs.len())
-                .filter(|index| runs[*index].store.is_in_memory())
-                .map(|index| index..index + 1)
-                .collect()
+            each_in_memory(&runs)
         } else {
             let largest_block = runs.iter().map(|run| run.largest_block).max().unwrap_or(0);
             let merging =
@@ -148,6 +145,25 @@ pub(super) fn until_readable(
         summary.early_merges += groups.iter().filter(|group| group.len() > 1).count() as u64;
         runs = run_pass(job, shuffle, runs, &groups, workers)?;
     }
+}
+
+/// Spills the runs that are in memory, unless `needed` bytes are free as it is.
+pub(super) fn make_room(
+    job: &Shared<'_>,
+    shuffle: &Shuffle<'_>,
+    runs: Vec<Run>,
+    needed: usize,
+) -> Result<Vec<Run>> {
+    let groups = each_in_memory(&runs);
+    if job.budget.free() >= needed || groups.is_empty() {
+        Ok(runs)
+    } else {
+        run_pass(job, shuffle, runs, &groups, 1)
+    }
+}
+
+fn each_in_memory(runs: &[Run]) -> Vec<std::ops::Range<usize>> {
+    (0..runs.len()).filter(|index| runs[*index].store.is_in_memory()).map(|index| index..index + 1).collect()
 }
 
 /// Replaces each group of `runs` by its merger.
