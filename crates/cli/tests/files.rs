@@ -25,12 +25,13 @@ fn statuses_tell_usage_from_failure() {
 fn a_failed_write_fails_the_job_and_a_closed_pipe_ends_it_quietly() {
     let sandbox = Sandbox::new();
     for script in ["spillfold sort river.txt > /dev/full", "spillfold sort river.txt -o /dev/full"] {
-        let (status, message) = sandbox.run(script);
-        assert!(status == Some(1) && message.contains("No space left"), "{message}");
+        sandbox.fails(script, 1, "No space left");
     }
-    let (status, message) =
-        sandbox.run("seq 100000 > in; echo old > out; ulimit -f 100; spillfold sort in -o out");
-    assert!(status == Some(1) && message.contains("cannot write out: File too large"), "{message}");
+    sandbox.fails(
+        "seq 100000 > in; echo old > out; ulimit -f 100; spillfold sort in -o out",
+        1,
+        "cannot write out: File too large",
+    );
     assert_eq!(sandbox.output("cat out") + &sandbox.litter(), "old\n");
     assert_eq!(sandbox.run("seq 900000 | spillfold sort | head -1").1, "1\n");
 }
@@ -40,8 +41,11 @@ fn a_failed_write_fails_the_job_and_a_closed_pipe_ends_it_quietly() {
 fn a_large_result_is_whole_or_fails_the_job() {
     let sandbox = Sandbox::new();
     sandbox.output("seq -f %098.0f 300001 > in; spillfold sort in -o out --memory 256M; cmp in out");
-    let (status, message) = sandbox.run("ulimit -f 25001; spillfold sort -r in -o out --memory 256M");
-    assert!(status == Some(1) && message.contains("cannot write out: File too large"), "{message}");
+    sandbox.fails(
+        "ulimit -f 25001; spillfold sort -r in -o out --memory 256M",
+        1,
+        "cannot write out: File too large",
+    );
     assert_eq!(sandbox.output("cmp in out") + &sandbox.litter(), "");
 }
 
@@ -74,9 +78,11 @@ fn compressed_output_is_the_same_bytes_on_any_threads_and_reads_back() {
     for suffix in ["gz", "zst", "bz2", "xz", "lz4"] {
         sandbox.output(&format!("spillfold sort in -j 1 -o a.{suffix} && spillfold sort in -j 3 --memory 200M -o b.{suffix} && cmp a.{suffix} b.{suffix}"));
         sandbox.output(&format!("spillfold sort a.{suffix} | cmp - in"));
-        let (status, message) =
-            sandbox.run(&format!("head -c -9 a.{suffix} > cut.{suffix}; spillfold sort cut.{suffix}"));
-        assert!(status == Some(1) && message.contains(&format!("cannot read cut.{suffix}")), "{message}");
+        sandbox.fails(
+            &format!("head -c -9 a.{suffix} > cut.{suffix}; spillfold sort cut.{suffix}"),
+            1,
+            &format!("cannot read cut.{suffix}"),
+        );
     }
     sandbox.output("gzip -dc a.gz | cmp - in && spillfold sort /dev/null -o empty.gz && gzip -t empty.gz");
 }
@@ -108,8 +114,7 @@ fn a_directory_is_replaced_only_when_asked_and_only_if_it_is_a_result() {
 fn side_files_replace_no_input_or_result_and_a_pipe_is_read_once() {
     let sandbox = Sandbox::new();
     for options in ["--stats orders.csv", "-o a --stats a", "-o a --rejects a", "--rejects orders.csv"] {
-        let (status, message) = sandbox.run(&format!("spillfold sort orders.csv {options}"));
-        assert!(status == Some(2) && message.contains("would write over"), "{options}: {message}");
+        sandbox.fails(&format!("spillfold sort orders.csv {options}"), 2, "would write over");
     }
     assert!(sandbox.run("spillfold sort 'ord*.csv' --stats orders.csv").1.contains("would write over"));
     for inputs in ["- -", "- /dev/stdin"] {

@@ -1,4 +1,4 @@
-//! What the manual and `--help` show is what happens.
+//! What the manual, `--help`, completions and hints show is what happens.
 
 mod sandbox;
 
@@ -36,6 +36,15 @@ fn a_slip_gets_a_message_with_the_way_out() {
 }
 
 #[test]
+fn without_spark_the_error_says_how_to_get_it() {
+    Sandbox::new().fails(
+        "SPARK_HOME=$PWD spillfold sort orders.csv --engine spark --master local",
+        2,
+        "`pip install pyspark`",
+    );
+}
+
+#[test]
 fn each_commands_help_has_an_example_that_runs() {
     let sandbox = Sandbox::new();
     for command in ["words", "sort", "distinct", "count", "group", "top", "join", "split"] {
@@ -44,4 +53,25 @@ fn each_commands_help_has_an_example_that_runs() {
         assert!(example.starts_with(&format!("spillfold {command} ")));
         sandbox.output(example);
     }
+}
+
+#[test]
+fn bash_completes_commands_and_their_options() {
+    let complete = |words: &str, last: &str| {
+        Sandbox::new().output(&format!(
+            "source <(spillfold completions bash); COMP_WORDS=(spillfold {words} {last}); \
+             COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _spillfold spillfold {last} ''; echo ${{COMPREPLY[@]}}"
+        ))
+    };
+    assert_eq!([complete("", "dis"), complete("distinct", "--keep-")], ["distinct\n", "--keep-order\n"]);
+}
+
+#[test]
+fn the_manual_page_has_each_command_and_the_common_options() {
+    let page = Sandbox::new().output("spillfold man -o page > /dev/null && cat page");
+    assert!(
+        [".TH spillfold 1", "SPILLFOLD JOIN", r"\-\-right\-key", r"\-\-memory", r"\-mapper", "EXIT STATUS"]
+            .iter()
+            .all(|text| page.contains(text))
+    );
 }

@@ -51,7 +51,7 @@ fn check(sandbox: &Sandbox, command: &str, mebibytes: u64, threads: u32, case: &
     share
 }
 
-/// With 64 threads the limit on open files would leave only a few running, so 63 stands for that case.
+/// The limit on open files leaves only a few of 63 threads running, so 64 threads run without that limit.
 const THREADS: [u32; 4] = [1, 2, 63, 64];
 
 /// Runs every command on every shape, with `tries` of the thread counts in rotation.

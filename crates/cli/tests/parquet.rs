@@ -2,6 +2,8 @@
 
 mod sandbox;
 
+use std::io::Write;
+
 use sandbox::Sandbox;
 
 #[test]
@@ -30,8 +32,7 @@ fn the_format_follows_names_and_options() {
         ("spillfold sort a.parquet -o c.parquet.gz", 2, "would be compressed twice"),
         ("spillfold sort a.parquet -k name --check", 1, "a.parquet, row 3: not sorted: \"Harbor Supply\""),
     ] {
-        let (found, message) = sandbox.run(script);
-        assert!(found == Some(status) && message.contains(advice), "{script}: {found:?} {message}");
+        sandbox.fails(script, status, advice);
     }
     assert_eq!(sandbox.litter(), "");
 }
@@ -51,13 +52,24 @@ fn in_least_memory(sandbox: &Sandbox, command: &str, threads: u32) -> u64 {
     mebibytes
 }
 
+/// Writes the file `noise`: `len` bytes that do not compress for each of `rows`.
+fn write_noise(sandbox: &Sandbox, rows: usize, len: usize) {
+    let mut file = std::fs::File::create(sandbox.path("noise")).unwrap();
+    let (mut rng, mut bytes) = (fastrand::Rng::with_seed(1), vec![0u8; len]);
+    for _ in 0..rows {
+        rng.fill(&mut bytes);
+        file.write_all(&bytes).unwrap();
+    }
+}
+
 #[test]
 fn reading_and_writing_stay_within_memory_or_say_what_would_do() {
     let sandbox = Sandbox::new();
+    write_noise(&sandbox, 70, 375_000);
     for (table, most) in [
         (r#"seq 500000 | awk '{ printf "%d,%d,%060d\n", $1 % 9, $1 * 7919 % 1000003, $1 }'"#, 32),
         (
-            r#"for row in $(seq 70); do echo $((row % 9)),$row,$(head -c 375000 /dev/urandom | base64 -w 0); done"#,
+            r#"for row in $(seq 70); do echo $((row % 9)),$row,$(head -c 375000 | base64 -w 0); done < noise"#,
             32,
         ),
         (r#"for row in $(seq 2000); do echo $((row % 9)),$(seq -s , $row $((row + 1500))); done"#, 64),
@@ -89,8 +101,8 @@ fn row_groups_on_threads_stay_within_memory() {
 #[test]
 fn files_with_large_rows_are_written_side_by_side_within_memory() {
     let sandbox = Sandbox::new();
-    let rows =
-        r#"for row in $(seq 36); do echo $((row % 9)),$(head -c 6000000 /dev/urandom | base64 -w 0); done"#;
+    write_noise(&sandbox, 36, 6_000_000);
+    let rows = r#"for row in $(seq 36); do echo $((row % 9)),$(head -c 6000000 | base64 -w 0); done < noise"#;
     sandbox.output(&format!(
         "{rows} | spillfold split --format csv --no-header -k 1 --to parquet -o parts --memory 256M -j 2 --stats stats"
     ));

@@ -1,4 +1,4 @@
-//! `--report`, completions and the manual page. `.ci/report` opens a report in a browser.
+//! What `--report` writes. `.ci/report` opens a report in a browser.
 
 mod sandbox;
 
@@ -30,8 +30,7 @@ fn every_command_reports_its_heaviest_key_as_text() {
 
 #[test]
 fn a_report_replaces_no_input() {
-    let (status, message) = Sandbox::new().run("spillfold sort orders.csv --report orders.csv");
-    assert!(status == Some(2) && message.contains("--report would write over"), "{message}");
+    Sandbox::new().fails("spillfold sort orders.csv --report orders.csv", 2, "--report would write over");
 }
 
 #[test]
@@ -45,25 +44,4 @@ fn a_report_holds_no_credential() {
         ));
         assert!(shown.contains("<h1>spillfold ") && !shown.contains("hunter2"), "{command}: {shown}");
     }
-}
-
-#[test]
-fn bash_completes_commands_and_their_options() {
-    let complete = |words: &str, last: &str| {
-        Sandbox::new().output(&format!(
-            "source <(spillfold completions bash); COMP_WORDS=(spillfold {words} {last}); \
-             COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _spillfold spillfold {last} ''; echo ${{COMPREPLY[@]}}"
-        ))
-    };
-    assert_eq!([complete("", "dis"), complete("distinct", "--keep-")], ["distinct\n", "--keep-order\n"]);
-}
-
-#[test]
-fn the_manual_page_has_each_command_and_the_common_options() {
-    let page = Sandbox::new().output("spillfold man -o page > /dev/null && cat page");
-    assert!(
-        [".TH spillfold 1", "SPILLFOLD JOIN", r"\-\-right\-key", r"\-\-memory", r"\-mapper", "EXIT STATUS"]
-            .iter()
-            .all(|text| page.contains(text))
-    );
 }

@@ -51,8 +51,7 @@ fn streaming_runs_only_the_tasks_that_were_not_finished() {
     let expected = sandbox.output(&format!("{}; rm ran; touch kill-m2 kill-r1; {counters}", job("clean")));
     assert_eq!([sandbox.run(&kept).0, sandbox.run(&kept).0], [Some(137); 2]);
 
-    let (status, message) = sandbox.run(&format!("echo >> task.sh; {kept}"));
-    assert!(status == Some(1) && message.contains("the file task.sh has changed"), "{message}");
+    sandbox.fails(&format!("echo >> task.sh; {kept}"), 1, "the file task.sh has changed");
     sandbox.output(&format!("truncate -s -1 task.sh; {kept}"));
     assert_eq!(sandbox.output("diff -r clean out && xargs < ran"), "m0 m1 m2 m2 m3 r0 r1 r1 r2\n");
     assert_eq!(sandbox.output(counters), expected);
@@ -71,11 +70,4 @@ fn another_command_is_refused_but_other_resources_are_not() {
         (resumed, sandbox.stat("records_resumed")),
         (sandbox.output("spillfold sort orders.csv -k country"), 8)
     );
-}
-
-#[test]
-fn without_spark_the_error_says_how_to_get_it() {
-    let (status, message) =
-        Sandbox::new().run("SPARK_HOME=$PWD spillfold sort orders.csv --engine spark --master local");
-    assert!(status == Some(2) && message.contains("`pip install pyspark`"), "{message}");
 }

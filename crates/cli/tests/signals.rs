@@ -88,8 +88,11 @@ fn waiting_job(sandbox: &Sandbox) -> Child {
 fn of_two_processes_for_one_output_one_wins_and_the_other_is_told() {
     let sandbox = Sandbox::new();
     let mut first = waiting_job(&sandbox);
-    let (status, message) = sandbox.run("echo second | spillfold split -d , -k 1 -o out --overwrite");
-    assert!(status == Some(1) && message.contains("another job is writing out"), "{message}");
+    sandbox.fails(
+        "echo second | spillfold split -d , -k 1 -o out --overwrite",
+        1,
+        "another job is writing out",
+    );
     assert!(first.wait().unwrap().success());
     assert_eq!(sandbox.output("ls out | xargs") + &sandbox.litter(), "_SUCCESS first.txt\n");
 }

@@ -69,11 +69,11 @@ fn counts_are_right_through_spills_combiners_and_attempts() {
     let dir = Sandbox::with_input(&words.join("\n"));
     dir.write("sum", SUM);
     for arguments in [
-        "-mapper 'sed s/$/\\\\t1/' -reducer sum -D spillfold.split.size=100K -D spillfold.buffer.size=50K",
-        "-mapper 'sed s/$/\\\\t1/' -combiner sum -reducer sum --memory 16M -D mapred.map.max.attempts=2 -D mapred.reduce.max.attempts=2",
-        "-mapper 'sed s/.*/LongValueSum:&\\\\t1/' -reducer aggregate -D spillfold.buffer.size=10K",
+        "-mapper 'sed s/$/\t1/' -reducer sum -D spillfold.split.size=100K -D spillfold.buffer.size=50K",
+        "-mapper 'sed s/$/\t1/' -combiner sum -reducer sum --memory 16M -D mapred.map.max.attempts=2 -D mapred.reduce.max.attempts=2",
+        "-mapper 'sed s/.*/LongValueSum:&\t1/' -reducer aggregate -D spillfold.buffer.size=10K",
     ] {
-        assert!(dir.output_of(&arguments.replace("\\\\t", "\t")) == expected, "{arguments}");
+        assert!(dir.output_of(arguments) == expected, "{arguments}");
     }
     let log =
         dir.run_job("-mapper 'sed s/$/\t1/' -combiner sum -reducer sum -D spillfold.split.size=400K", 0);
@@ -243,13 +243,7 @@ mod children {
             let mut job =
                 dir.job(&format!("-mapper '{wrapper} sh spawn'")).stderr(Stdio::null()).spawn().unwrap();
             eventually("the mapper starts", || dir.path("pids").exists());
-            assert!(
-                Command::new("sh")
-                    .args(["-c", &format!("kill -s {signal} {}", job.id())])
-                    .status()
-                    .unwrap()
-                    .success()
-            );
+            dir.output(&format!("kill -s {signal} {}", job.id()));
             assert!(!job.wait().unwrap().success());
             eventually("its processes and files go", || {
                 are_gone(&dir.read("pids")) && dir.names("spill").is_empty()

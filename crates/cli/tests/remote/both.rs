@@ -1,26 +1,11 @@
 //! What holds on S3 and on HDFS alike.
 
-use std::io::Write;
 use std::path::Path;
-use std::process::{Child, Stdio};
 
 use spillfold::storage::Rename;
 use spillfold::{Error, Job, Source};
 
 use crate::site::{Server, Site};
-
-/// Starts a script, and returns once it is reading its standard input.
-pub fn started(site: &Site, script: &str) -> Child {
-    let mut child = site.shell(&site.script(script)).stdin(Stdio::piped()).spawn().unwrap();
-    // More than a pipe holds.
-    child
-        .stdin
-        .as_mut()
-        .unwrap()
-        .write_all(" ".repeat(63).replace("  ", " \n").repeat(40_000).as_bytes())
-        .unwrap();
-    child
-}
 
 #[test]
 #[ignore = "needs tools/servers"]
@@ -114,7 +99,7 @@ fn an_output_is_guarded_as_a_local_one_is() {
         assert_eq!(site.files(""), ["out/_SUCCESS", "out/old.csv"]);
 
         for signal in ["TERM", "KILL"] {
-            let mut first = started(site, "exec spillfold sort -o $R/file $HA");
+            let mut first = site.started("exec spillfold sort -o $R/file $HA");
             site.fails("echo a | spillfold sort -o $R/file $HA", 1, "another job is writing");
             // With another temporary directory it is as if on another machine.
             site.fails("echo a | spillfold sort -o $R/file -T . $HA", 1, "another job is writing");

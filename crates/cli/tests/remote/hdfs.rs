@@ -2,7 +2,6 @@
 
 use spillfold::Job;
 
-use crate::both::started;
 use crate::relay::{Verdict, relaying};
 use crate::site::{Server, Site, as_options, cluster, name_nodes};
 
@@ -22,8 +21,7 @@ fn named_outputs_survives_the_loss_of_the_active_name_node() {
     {
         // It has claimed its output and read the first file, and has yet to read the second.
         let paths = format!("/{0}/first - /{0}/second /{0}/{out}", site.dir);
-        let mut job =
-            started(&site, &format!("{} {options} -D spillfold.threads=1 {paths}", named_outputs()));
+        let mut job = site.started(&format!("{} {options} -D spillfold.threads=1 {paths}", named_outputs()));
         site.control("lose");
         let status = job.wait().unwrap();
         site.control("restore");
@@ -86,8 +84,7 @@ fn a_step_whose_answer_is_lost_with_its_name_node_is_taken_again() {
 #[ignore = "needs tools/servers"]
 fn the_loss_of_both_name_nodes_fails_the_job_and_the_next_job_clears_up() {
     let site = Site::new(Server::Hdfs);
-    let mut job =
-        started(&site, "spillfold sort -o $R/out $HA -D dfs.client.failover.max.attempts=1 2> said");
+    let mut job = site.started("spillfold sort -o $R/out $HA -D dfs.client.failover.max.attempts=1 2> said");
     site.control("lose");
     site.control("lose");
     let status = job.wait().unwrap();
@@ -130,7 +127,7 @@ fn a_fault_in_the_settings_is_named() {
 #[ignore = "needs tools/servers"]
 fn the_lock_of_a_job_that_died_elsewhere_expires() {
     let site = Site::new(Server::Hdfs);
-    let mut job = started(&site, "mkdir elsewhere; exec spillfold sort -o $R/out -T elsewhere $HA");
+    let mut job = site.started("mkdir elsewhere; exec spillfold sort -o $R/out -T elsewhere $HA");
     job.kill().unwrap();
     job.wait().unwrap();
     site.fails("echo a | spillfold sort -o $R/out $HA", 1, "another job is writing");

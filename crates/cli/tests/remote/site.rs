@@ -1,6 +1,8 @@
 //! A directory of one test's own on one of the servers.
 
+use std::io::Write;
 use std::ops::Deref;
+use std::process::{Child, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use spillfold::Config;
@@ -70,6 +72,7 @@ impl Site {
     pub fn new(server: Server) -> Self {
         let (_turn, dir) =
             (TURN.lock().unwrap_or_else(PoisonError::into_inner), format!("t{:x}", fastrand::u64(..)));
+        // No test starts unless the endpoint is on loopback.
         s3_address();
         let uri = format!("{}/{dir}", if server == Server::S3 { "s3://test" } else { "hdfs://mycluster" });
         Self { sandbox: Sandbox::new(), server, dir, uri, _turn }
@@ -93,10 +96,17 @@ impl Site {
     }
 
     /// Runs a script that must end with `status`, and print `expected`.
+    #[track_caller]
     pub fn fails(&self, script: &str, status: i32, expected: &str) -> String {
-        let (ended, printed) = self.run(&self.script(script));
-        assert!(ended == Some(status) && printed.contains(expected), "{script}: {ended:?}: {printed}");
-        printed
+        self.sandbox.fails(&self.script(script), status, expected)
+    }
+
+    /// Starts a script, and returns once it is reading its standard input.
+    pub fn started(&self, script: &str) -> Child {
+        let mut child = self.shell(&self.script(script)).stdin(Stdio::piped()).spawn().unwrap();
+        // Blank lines, and more of them than a pipe holds.
+        child.stdin.as_mut().unwrap().write_all(" \n".repeat(1_250_000).as_bytes()).unwrap();
+        child
     }
 
     /// The configuration of a job in this process.

@@ -59,10 +59,19 @@ impl Sandbox {
         (output.status.code(), String::from_utf8_lossy(&output.stdout).into())
     }
 
-    /// What a script that must succeed printed.
+    /// What a script that must succeed printed. Its status is that of its last command.
+    #[track_caller]
     pub fn output(&self, script: &str) -> String {
         let (status, printed) = self.run(script);
         assert_eq!(status, Some(0), "{script}: {printed}");
+        printed
+    }
+
+    /// What a script printed that must end with `status`, and print `expected`.
+    #[track_caller]
+    pub fn fails(&self, script: &str, status: i32, expected: &str) -> String {
+        let (ended, printed) = self.run(script);
+        assert!(ended == Some(status) && printed.contains(expected), "{script}: {ended:?}: {printed}");
         printed
     }
 
