@@ -19,7 +19,7 @@ pub enum Fault {
     ShortWrite,
     /// A read from a temporary file has one bit wrong. Other steps work.
     FlippedBit,
-    /// This step and all later ones fail, until [`Disk::reboot`].
+    /// This step and all later ones fail, until [`Disk::reboot`] or [`Disk::clear_fault`].
     PowerCut,
 }
 
@@ -165,6 +165,11 @@ impl Disk {
     pub fn fail(&self, step: usize, fault: Fault) {
         let mut state = self.state();
         (state.steps, state.fault) = (0, Some((step, fault)));
+    }
+
+    /// Lets every later step work. Unlike [`Disk::reboot`], it loses nothing.
+    pub fn clear_fault(&self) {
+        self.state().fault = None;
     }
 
     /// How many steps have been taken since the disk was made or given its fault.

@@ -11,6 +11,11 @@ use spillfold::{Config, Job, Summary, key};
 
 pub use disk::{Disk, Fault};
 
+/// Keys or aggregates, as a command takes them.
+pub fn strings(texts: &[&str]) -> Vec<String> {
+    texts.iter().map(|text| text.to_string()).collect()
+}
+
 /// A job on `disk` with the given settings, each `KEY=VALUE`.
 pub fn job<'a>(disk: &Arc<Disk>, settings: &[&str]) -> Job<'a> {
     let mut config = Config::new();

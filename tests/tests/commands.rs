@@ -10,7 +10,7 @@ use spillfold::table::commands::{
 };
 use spillfold::table::{Format, ReadOptions};
 use spillfold::{Destination, Job, Result, Summary};
-use spillfold_tests::{Coverage, Disk, job, strained_job};
+use spillfold_tests::{Coverage, Disk, job, strained_job, strings};
 
 type Table = Vec<Vec<String>>;
 
@@ -97,10 +97,6 @@ fn load(text: &str, format: Format, columns: &[&str]) -> Table {
 
 const FORMATS: [Format; 3] = [Format::Csv, Format::Tsv, Format::JsonLines];
 const COLUMNS: &[&str] = &["key", "amount", "id"];
-
-fn strings(texts: &[&str]) -> Vec<String> {
-    texts.iter().map(|text| text.to_string()).collect()
-}
 
 /// Runs a command from and to random formats, and compares `columns` of its result with the model's.
 fn check(

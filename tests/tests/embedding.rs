@@ -32,7 +32,7 @@ fn items(rng: &mut Rng, count: usize) -> Vec<Item> {
 }
 
 fn no_files() -> std::sync::Arc<Disk> {
-    Disk::with([("unused", "")])
+    Default::default()
 }
 
 /// Runs `check` on strained jobs and random items, which must go through every way of merging.

@@ -238,7 +238,7 @@ fn whatever_step_goes_wrong_a_reader_sees_the_old_output_or_the_new() {
                 "{case}: {outcome:?}, {seen:?}"
             );
 
-            disk.fail(usize::MAX - 1, broken);
+            disk.clear_fault();
             disk.remove("in".as_ref()).unwrap();
             assert!(matches!(target.run(&disk, compression), Err(Error::InputMissing(_))), "{case}");
             assert!(disk.files("out") == if is_between { old.clone() } else { seen }, "{case}");

@@ -13,7 +13,7 @@ use spillfold::table::ReadOptions;
 use spillfold::table::commands::{Count, Distinct, Group, Join, Options, Sort, Split};
 use spillfold::{BadRecord, Codec, Destination, Job, Result, Source, Summary, TaskResult, key};
 use spillfold_tests::parquet_files::{EVERY_TYPE, random_rows, save};
-use spillfold_tests::{Disk, Fault, job};
+use spillfold_tests::{Disk, Fault, job, strings};
 
 fn inputs(rows: usize) -> Vec<(&'static str, Vec<u8>)> {
     let rng = &mut Rng::with_seed(1);
@@ -83,10 +83,6 @@ fn list_values(job: Job, calls: &Calls) -> Result<Summary> {
 
 fn copy_lines(job: Job) -> Result<Summary> {
     job.input("in.csv").input("in.csv.gz").reducers(0).map_identity().run()
-}
-
-fn strings(words: &[&str]) -> Vec<String> {
-    words.iter().map(|word| word.to_string()).collect()
 }
 
 const JOBS: [fn(Job) -> Result<Summary>; 14] = [
@@ -205,7 +201,7 @@ fn stop(disk: &Disk, step: usize, fault: Fault, run: impl FnOnce() -> Result<Sum
     disk.fail(step, fault);
     let outcome = run();
     assert!(outcome.is_ok() || disk.steps() > step, "{outcome:?}");
-    disk.fail(usize::MAX / 2, fault);
+    disk.clear_fault();
     for name in ["out/dir", "out/file"] {
         disk.remove(name.as_ref()).and_then(|()| disk.sync("out".as_ref())).unwrap();
     }

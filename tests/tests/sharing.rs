@@ -43,7 +43,7 @@ fn more_jobs_than_the_budget_holds_take_turns_inside_a_pool_of_any_size() {
         };
         let totals: Result<Vec<u64>> = pool.install(|| (0..12).into_par_iter().map(run).collect());
         assert_eq!((totals.unwrap(), budget.taken()), (vec![COUNT; 12], 0));
-        assert!(most.into_inner() <= 2);
+        assert!((1..=2).contains(&most.into_inner()));
     }
 }
 
@@ -170,7 +170,7 @@ fn a_job_that_could_only_wait_for_ever_is_refused() {
 }
 
 #[test]
-fn a_sorter_that_has_moved_holds_up_only_its_new_thread() {
+fn a_job_beside_a_sorter_that_has_moved_to_its_thread_is_refused() {
     let budget = SharedBudget::new("16M", 1).unwrap();
     let mut sorter = Job::default().within(&budget).sorter().unwrap();
     let beside = std::thread::spawn(move || {
