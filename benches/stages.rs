@@ -18,7 +18,7 @@ use spillfold_run::{Compression, KeyRange, MarkRule, Run, Spills};
 use spillfold_tools::{Kind, generate};
 
 const SIZE: u64 = 32_000_000;
-const MARKS: MarkRule = MarkRule { group_len: &|key| key.len(), memory: 1 << 20 };
+const MARKS: MarkRule = MarkRule { group_len: &|key| key.len(), cuts_keys: false, memory: 1 << 20 };
 
 fn data(kind: Kind) -> Vec<u8> {
     let mut bytes = Vec::new();

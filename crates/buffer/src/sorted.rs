@@ -56,8 +56,8 @@ impl Buffer {
         let sorted = self.sort();
         let mut marks = Marks::default();
         for index in (0..sorted.entries.len()).step_by(BLOCK_SIZE.div_ceil(sorted.mean_size.max(1))) {
-            let key = Span::at(sorted.records, offset(sorted.entries[index])).key(sorted.records);
-            marks.offer(key, Position { at: index as u64, detail: 0 }, rule);
+            let first = rule.bound(sorted.records, offset(sorted.entries[index]));
+            marks.offer(first, Position { at: index as u64, detail: 0 }, rule);
         }
         marks.shrink();
         let end = self.entries_place().end;

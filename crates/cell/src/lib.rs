@@ -5,6 +5,7 @@
 //! [bytes that sort](Type::write_key) only in a key. A null is `None`.
 
 pub mod batch;
+pub mod bundle;
 mod order;
 pub mod packed;
 mod text;

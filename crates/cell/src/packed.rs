@@ -18,6 +18,12 @@ pub const NULL: u8 = 0;
 /// The tag of a value that is too long for a tag of its own.
 pub const LONG: u8 = u8::MAX;
 
+/// The size of a cell whose value has `len` bytes. A null has none.
+#[inline(always)]
+pub fn size(len: usize) -> usize {
+    len + if len + 1 < LONG.into() { 1 } else { 5 }
+}
+
 /// Appends a cell.
 #[inline]
 pub fn push(plain: Option<&[u8]>, out: &mut Bytes) {

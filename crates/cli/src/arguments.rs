@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::parser::ValueSource;
-use clap::{ArgMatches, Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgMatches, Args, Parser, Subcommand, ValueEnum, ValueHint};
 use spillfold::table::Format;
 
 const KEY_HELP: &str = "A column's name or its number from 1; add :num to compare as numbers and :desc to reverse. Repeat it, or use commas";
@@ -31,14 +31,14 @@ pub struct Arguments {
 
 #[derive(Args)]
 pub struct Inputs {
-    /// Files, directories or globs; - or nothing reads standard input. .gz, .zst, .bz2, .xz and .lz4 are decoded
+    /// Files, directories or globs, also at s3:// and hdfs://; - or nothing reads standard input. .gz, .zst, .bz2, .xz and .lz4 are decoded
     #[arg(value_name = "IN")]
     pub paths: Vec<PathBuf>,
 }
 
 #[derive(Args)]
 pub struct Key {
-    #[arg(short = 'k', long = "key", value_name = "COL", help = KEY_HELP)]
+    #[arg(short = 'k', long = "key", value_name = "COL", value_hint = ValueHint::Other, help = KEY_HELP)]
     pub columns: Vec<String>,
 }
 
@@ -106,7 +106,7 @@ pub enum Command {
         key: Key,
         /// A list of count(), count(COL), sum, min, max, mean, stddev, median, quantile(COL, Q),
         /// distinct_count, first, last and concat(COL, SEP), each perhaps with `as NAME`
-        #[arg(short, long = "aggregate", value_name = "AGGS", required = true)]
+        #[arg(short, long = "aggregate", value_name = "AGGS", value_hint = ValueHint::Other, required = true)]
         aggregates: Vec<String>,
     },
     /// Writes the first rows of each group in some order
@@ -117,7 +117,7 @@ pub enum Command {
         #[command(flatten)]
         key: Key,
         /// The columns that order a group, written as for -k
-        #[arg(long, value_name = "COL", required = true)]
+        #[arg(long, value_name = "COL", value_hint = ValueHint::Other, required = true)]
         by: Vec<String>,
         /// How many rows of each group
         #[arg(short = 'n', long = "rows", value_name = "N", default_value_t = 10)]
@@ -137,7 +137,7 @@ pub enum Command {
         #[command(flatten)]
         key: Key,
         /// The right table's key, if it is not -k
-        #[arg(long, value_name = "COL")]
+        #[arg(long, value_name = "COL", value_hint = ValueHint::Other)]
         right_key: Vec<String>,
         #[command(flatten)]
         kind: JoinKind,
@@ -146,6 +146,7 @@ pub enum Command {
         nulls: bool,
     },
     /// Writes one file for each key into the directory -o
+    #[command(override_usage = "spillfold split [OPTIONS] -k <COL> -o <DIR> [IN]...")]
     #[command(after_help = "Example:\n  spillfold split orders.csv -k country -o by-country")]
     Split {
         #[command(flatten)]
@@ -153,7 +154,7 @@ pub enum Command {
         #[command(flatten)]
         key: Key,
         /// Orders each file by these columns rather than as in the input
-        #[arg(long, value_name = "COL")]
+        #[arg(long, value_name = "COL", value_hint = ValueHint::Other)]
         sort_by: Vec<String>,
         /// Names files COLUMN=VALUE/part-00000.csv, as Hive, Spark and DuckDB read them
         #[arg(long)]

@@ -15,6 +15,9 @@ use crate::arguments::{self, Arguments, Command, Inputs, Reading};
 use crate::progress::Bar;
 use crate::{config, manual, summary};
 
+const MAY_BE_OUTPUT: &str =
+    "it does not exist and matches no file; check the path, or put -o before it if it is the output";
+
 pub fn run(
     Arguments { command, output, reading, resources }: Arguments,
     purpose: &str,
@@ -34,6 +37,7 @@ pub fn run(
         (_, Some(file)) => Destination::file(file),
         (_, None) => Destination::stdout(),
     };
+    path.map_or(Ok(()), Format::refuse_archive).map_err(Error::Usage)?;
     let named_format =
         path.filter(|_| output.to.is_none()).map(Format::of).transpose().map_err(Error::Usage)?.flatten();
     let options = Options {
@@ -60,8 +64,7 @@ pub fn run(
     let (job, save) = accounts.open(job, title(purpose, &command))?;
     let result = run_command(command, bar.follow(job), &options).map_err(|error| match error {
         Error::InputMissing(path) if last_input.as_ref() == Some(&path) => {
-            let cause = "it does not exist and matches no file; check the path, or put -o before it if it is the output";
-Error::BadInput { path, cause: cause.into() }
+            Error::BadInput { path, cause: MAY_BE_OUTPUT.into() }
         }
         other => other,
     })?;

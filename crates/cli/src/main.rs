@@ -10,6 +10,7 @@ mod report;
 mod signals;
 mod streaming;
 mod summary;
+mod tips;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -25,7 +26,8 @@ fn main() -> ExitCode {
     let status = if std::env::args_os().nth(1).is_some_and(|command| command == "streaming") {
         streaming::run(std::env::args_os().skip(2).collect(), signals.cancel())
     } else {
-        let matches = Arguments::command().get_matches();
+        let refuse = |error| tips::add_to(error, &Arguments::command()).exit();
+        let matches = Arguments::command().try_get_matches().unwrap_or_else(refuse);
         let parsed = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         match commands::run(parsed, &arguments::purpose(&matches), signals.cancel()) {
             Ok(()) => 0,

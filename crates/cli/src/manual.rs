@@ -8,6 +8,7 @@ use clap_mangen::Man;
 
 use crate::arguments::Arguments;
 
+const SYNOPSIS: &str = r"\fBspillfold\fR \fICOMMAND\fR [\fIOPTIONS\fR] [\fIIN\fR]...";
 const EXIT_STATUS: &str = "0 if the whole result is written, 1 for a failed job, and 2 for wrong usage.";
 
 pub fn completions(shell: Shell) -> Vec<u8> {
@@ -21,8 +22,10 @@ pub fn page() -> io::Result<Vec<u8>> {
     let (program, mut page) = (Arguments::command(), Vec::new());
     let whole = Man::new(program.clone());
     whole.render_title(&mut page)?;
+    // A hyphen would change what an example does.
+    writeln!(page, ".nr HY 0\n.nh")?;
     whole.render_name_section(&mut page)?;
-    whole.render_synopsis_section(&mut page)?;
+    writeln!(page, ".SH SYNOPSIS\n{SYNOPSIS}")?;
     for command in program.get_subcommands() {
         let mut section = Vec::new();
         let own = Man::new(command.clone().disable_help_flag(true));

@@ -4,8 +4,8 @@ use std::io::{self, IsTerminal};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressStyle};
-use spillfold::{Job, Phase, Progress};
+use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
+use spillfold::{Job, Phase, Progress, Size};
 
 /// A job that ends sooner shows no bar.
 const QUIET_START: Duration = Duration::from_millis(200);
@@ -16,8 +16,8 @@ pub struct Bar(Option<Arc<Shown>>);
 struct Shown {
     bar: ProgressBar,
     started: Instant,
-    /// The progress last drawn.
-    last: Mutex<Option<Progress>>,
+    /// When the current phase began.
+    phase_began: Mutex<Instant>,
     /// Whether results may reach the same screen, through a pipe too, which the bar must then leave to them.
     shares_screen: bool,
 }
@@ -30,7 +30,7 @@ impl Bar {
         let shown = || Shown {
             bar: ProgressBar::no_length(),
             started: Instant::now(),
-            last: Mutex::new(None),
+            phase_began: Mutex::new(Instant::now()),
             shares_screen,
         };
         Self((!quiet && io::stderr().is_terminal()).then(|| Arc::new(shown())))
@@ -50,47 +50,66 @@ impl Bar {
     }
 }
 
-/// The name of a phase, and the template of its bar.
-fn look(progress: Progress) -> (&'static str, &'static str) {
-    let bytes = match progress.total {
-        Some(_) => "{prefix:>8} {wide_bar} {bytes}/{total_bytes}  {bytes_per_sec}  {eta} left",
-        None => "{prefix:>8} {spinner} {bytes}  {bytes_per_sec}",
+/// The name of a phase, and how far it has come in so much `time`. Both fit in 40 columns.
+fn describe(Progress { phase, done, total }: Progress, time: Duration) -> (&'static str, String) {
+    let rate = format!("{}/s", Size((done as f64 / time.as_secs_f64()) as u64));
+    let share = total.filter(|_| done > 0).map(|total| done as f64 / total.max(done) as f64);
+    let with_share = |rate: &str| {
+        share.map_or(String::new(), |share| {
+            let left = Duration::try_from_secs_f64(time.as_secs_f64() * (1.0 - share) / share);
+            format!("{:.0}% {rate} {:#} left", 100.0 * share, HumanDuration(left.unwrap_or_default()))
+        })
     };
-    // Later phases count the bytes of runs, which are neither the input's nor the result's.
-    let share = "{prefix:>8} {wide_bar} {percent}%  {eta} left";
-    match progress.phase {
-        Phase::Resume => ("checking", "{prefix:>8} {wide_bar} {pos}/{len} kept tasks"),
-        Phase::Map => ("reading", bytes),
-        Phase::Merge => ("merging", share),
-        Phase::Reduce => ("writing", share),
-        Phase::Commit => ("syncing", "{prefix:>8}"),
+    match phase {
+        Phase::Resume => ("checking", format!("{done}/{} kept tasks", total.unwrap_or(0))),
+        Phase::Map if total.is_none() => ("reading", format!("{}  {rate}", Size(done))),
+        Phase::Map => ("reading", with_share(&format!(" {rate} "))),
+        // Later phases count the bytes of runs, which are neither the input's nor the result's.
+        Phase::Merge => ("merging", with_share("")),
+        Phase::Reduce => ("writing", with_share("")),
+        Phase::Commit => ("syncing", String::new()),
     }
 }
 
 impl Shown {
     fn draw(&self, progress: Progress) {
-        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut began = self.phase_began.lock().unwrap_or_else(PoisonError::into_inner);
+        if progress.done == 0 {
+            *began = Instant::now();
+        }
         if self.shares_screen && progress.phase >= Phase::Reduce {
-            *last = None;
             return self.bar.finish_and_clear();
         }
         if self.started.elapsed() < QUIET_START {
             return;
         }
-        if last.replace(progress).is_none_or(|last| last.phase != progress.phase || last.done > progress.done)
-        {
-            let (name, template) = look(progress);
-            self.bar.set_style(ProgressStyle::with_template(template).expect("the templates are valid"));
-            self.bar.update(|state| state.set_len(progress.total.unwrap_or(0)));
+        let (name, figures) = describe(progress, began.elapsed());
+        let template =
+            format!("{name:>8} {}{figures}", if progress.total.is_some() { "{wide_bar} " } else { "" });
+        self.bar.set_style(ProgressStyle::with_template(&template).expect("figures have no braces"));
+        if self.bar.is_finished() {
             self.bar.reset();
-            self.bar.set_prefix(name);
         }
-        self.bar.set_position(progress.done);
+        self.bar.update(|state| {
+            state.set_len(progress.total.unwrap_or(0));
+            state.set_pos(progress.done);
+        });
     }
 }
 
 impl Drop for Bar {
     fn drop(&mut self) {
         self.0.iter().for_each(|shown| shown.bar.finish_and_clear());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rate_is_that_of_the_whole_phase() {
+        let progress = Progress { phase: Phase::Map, done: 20 << 20, total: Some(80 << 20) };
+        assert_eq!(describe(progress, Duration::from_secs(2)).1, "25%  10MiB/s  6s left");
     }
 }

@@ -78,14 +78,16 @@ fn write_keys(timeline: &Timeline, page: &mut String) -> fmt::Result {
     if timeline.heaviest_keys.is_empty() {
         return writeln!(page, "<p>No key stands out.");
     }
-    writeln!(page, "<table id=keys>\n<tr><th>Key<th>Sent, about<th>Share")?;
+    writeln!(page, "<table id=keys>\n<tr><th>Key<th>Sent<th>Share")?;
     for (key, count) in &timeline.heaviest_keys {
         let (key, share) = (text(key), 100.0 * *count as f64 / timeline.emitted as f64);
         writeln!(page, "<tr><td class=key>{key}<td>{}<td>{share:.1}%", HumanCount(*count))?;
     }
     writeln!(
         page,
-        "</table>\n<p class=note>From a sample of the records that mappers sent to the sort. A row may send several, such as one more for each median."
+        "</table>\n<p class=note>Of the {} records that were sent to be sorted; past 50,000, from a sample. \
+         A row may send several, such as one more for each median.",
+        HumanCount(timeline.emitted)
     )
 }
 
@@ -99,10 +101,10 @@ fn write_work(timeline: &Timeline, page: &mut String) -> fmt::Result {
     writeln!(page, "<table id=work>\n<tr><th>Phase<th>All workers<th>One at a time")?;
     let commit = seconds_in(timeline, Phase::Commit);
     for (name, all, serial) in [
-        ("Map", seconds_in(timeline, Phase::Map), timeline.reading_in_turn.as_secs_f64()),
-        ("Merge", seconds_in(timeline, Phase::Merge), 0.0),
-        ("Reduce", seconds_in(timeline, Phase::Reduce), timeline.writing.as_secs_f64()),
-        ("Commit", commit, commit),
+        ("Reading and sorting", seconds_in(timeline, Phase::Map), timeline.reading_in_turn.as_secs_f64()),
+        ("Merging early", seconds_in(timeline, Phase::Merge), 0.0),
+        ("Merging and writing", seconds_in(timeline, Phase::Reduce), timeline.writing.as_secs_f64()),
+        ("Committing", commit, commit),
     ] {
         if all > 0.0 {
             writeln!(page, "<tr><td>{name}<td>{all:.3} s<td>{serial:.3} s")?;

@@ -27,6 +27,12 @@ pub trait OutputFormat: Send + Sync + 'static {
         out: &mut Bytes,
     ) -> TaskResult;
 
+    /// How many records a value counts as in a named output, for a format whose values can hold several.
+    #[inline]
+    fn count(&self, _value: &<Self::Value as Value>::View<'_>) -> u64 {
+        1
+    }
+
     /// What is true of each file, given the codec that the job's configuration asks for.
     fn file_kind(&self, codec: Option<Codec>) -> FileKind {
         FileKind { codec, ..FileKind::default() }

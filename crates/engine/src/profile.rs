@@ -48,6 +48,8 @@ pub struct Timeline {
     pub heaviest_keys: Vec<(Vec<u8>, u64)>,
     /// The records that those are among. Of several jobs, they are of the one that emitted most.
     pub emitted: u64,
+    /// Whether that job could share the records of one key among its threads, as a sort can.
+    pub shares_keys: bool,
     /// The time spent reading inputs that workers must take turns at: pipes, compressed files, CSV and JSON Lines.
     pub reading_in_turn: Duration,
     /// The time spent writing the result. Each of its files takes one worker at a time.
@@ -61,7 +63,7 @@ pub struct Stretch {
     pub worker: usize,
     /// The job's phase.
     pub phase: Phase,
-    /// Whether it sorted and spilled a buffer. That lies within another stretch.
+    /// Whether it sorted and spilled a buffer, and perhaps merged its runs. That lies within another stretch.
     pub is_sorting: bool,
     /// When it began and ended.
     pub time: std::ops::Range<Duration>,
@@ -146,10 +148,11 @@ impl Profile {
     }
 
     /// Takes the keys of a job that has ended, with a way to `show` one.
-    pub(crate) fn add_keys(&self, keys: &HeavyKeys, show: impl Fn(&[u8]) -> Vec<u8>) {
+    pub(crate) fn add_keys(&self, keys: &HeavyKeys, show: impl Fn(&[u8]) -> Vec<u8>, shares_keys: bool) {
         let timeline = &mut lock(&self.state).timeline;
         if keys.records() >= timeline.emitted {
             (timeline.emitted, timeline.heaviest_keys) = (keys.records(), keys.heaviest(show));
+            timeline.shares_keys = shares_keys;
         }
     }
 }

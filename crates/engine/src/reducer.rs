@@ -68,6 +68,11 @@ where
 pub(crate) trait Reduce: Send + Sync {
     fn has_independent_keys(&self) -> bool;
 
+    /// Whether it takes records one by one, so that several instances can share a key.
+    fn takes_records(&self) -> bool {
+        false
+    }
+
     /// Runs one instance on the groups of `partition` that come next from `source`.
     fn run(
         &self,
@@ -149,6 +154,10 @@ impl<K: Key, V: Value, F: Fn(K::View<'_>, V::View<'_>, &mut Context<'_>) + Send 
     for EachRecord<F, K, V>
 {
     fn has_independent_keys(&self) -> bool {
+        true
+    }
+
+    fn takes_records(&self) -> bool {
         true
     }
 

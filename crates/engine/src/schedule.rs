@@ -113,6 +113,8 @@ pub(crate) struct Shuffle<'a> {
     pub keys: Keys<'a>,
     /// Whether values start with the tag of their piece.
     pub tagged: bool,
+    /// Whether the records of one key may be merged in several ranges, side by side.
+    pub cuts_keys: bool,
     pub combine: Option<&'a dyn Combine>,
     /// The largest key and value together.
     pub record_limit: usize,

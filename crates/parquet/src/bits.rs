@@ -114,12 +114,16 @@ pub(crate) fn begin_packed(count: usize, out: &mut Bytes) {
 
 /// Appends numbers, given as two bytes each, in groups of eight with `width` bits for each.
 pub(crate) fn pack(numbers: &[u8], width: usize, out: &mut Bytes) {
-    for eight in numbers.as_chunks::<2>().0.chunks(8) {
-        let bits = eight
-            .iter()
-            .rev()
-            .fold(0, |bits, number| bits << width | u128::from(u16::from_le_bytes(*number)));
-        out.put_first(bits.to_le_bytes(), width);
+    let (eights, rest) = numbers.as_chunks::<16>();
+    let last = (!rest.is_empty()).then(|| std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0)));
+    // Neighbours are joined into pairs, and pairs into fours.
+    let four = |word: u64| {
+        let pairs = word & 0xffff_0000_ffff | (word >> 16 & 0xffff_0000_ffff) << width;
+        u128::from(pairs & 0xffff_ffff | (pairs >> 32) << (2 * width))
+    };
+    for eight in eights.iter().chain(&last) {
+        let words = u128::from_le_bytes(*eight);
+        out.put_first((four(words as u64) | four((words >> 64) as u64) << (4 * width)).to_le_bytes(), width);
     }
 }
 

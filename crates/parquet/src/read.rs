@@ -3,6 +3,7 @@
 mod column;
 mod expand;
 mod footer;
+mod hive;
 mod room;
 mod rows;
 mod selection;

@@ -10,15 +10,23 @@ use spillfold_cell::{ColumnType, Detail, Type, Unit};
 const UNITS: [(Unit, TimeUnit); 3] =
     [(Unit::Millis, TimeUnit::MILLIS), (Unit::Micros, TimeUnit::MICROS), (Unit::Nanos, TimeUnit::NANOS)];
 
-/// A column at the top of a file's schema.
+/// A column at the top of a file's schema, or in its path.
 #[derive(Clone, Debug)]
 pub struct Column {
     /// Its name.
     pub name: String,
     /// Its type, or what it holds that has none here, such as "lists".
     pub kind: Result<ColumnType, &'static str>,
-    /// Its number among the columns that are stored, which include those inside others.
-    pub(crate) leaf: usize,
+    pub(crate) home: Home,
+}
+
+/// Where the values of a column are.
+#[derive(Clone, Debug)]
+pub(crate) enum Home {
+    /// In the file, as this one of the columns that are stored, which include those inside others.
+    Leaf(usize),
+    /// In the name of a directory, which gives all rows one value or a null.
+    Path(Option<Vec<u8>>),
 }
 
 /// How a file stores the values of a column.
@@ -68,7 +76,7 @@ pub(crate) fn columns(schema: &SchemaDescriptor, arrow_schema: Option<&[u8]>) ->
             Detail::Duration(_) => kind == Ok(Type::COUNT),
         });
         let kind = kind.map(|kind| ColumnType { kind, detail });
-        Column { name: field.name().into(), kind, leaf: leaf.unwrap_or(0) }
+        Column { name: field.name().into(), kind, home: Home::Leaf(leaf.unwrap_or(0)) }
     };
     schema.root_schema().get_fields().iter().zip(leaves).map(column).collect()
 }

@@ -1,4 +1,4 @@
-//! Writing: from packed rows in order to row groups, and a footer.
+//! Writing: from packed rows and bundles in order to row groups, and a footer.
 //!
 //! Where pages and row groups end depends on the rows alone. Memory and threads only decide whether
 //! a group is encoded as its rows arrive or later on a thread, and where its pages wait.
@@ -14,6 +14,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
+use spillfold_cell::bundle::{self, Bundle};
 use spillfold_cell::{ColumnType, packed};
 use spillfold_codec::Codec;
 use spillfold_engine::{Job, Recode, Store, key};
@@ -39,7 +40,7 @@ const MEMORY_SHARE: usize = 4;
 /// A longer write may hold a large row.
 const USUAL_WRITE: usize = 8 * STEP;
 
-/// Turns [`packed`] rows, each followed by a line end, into Parquet files.
+/// Turns [`packed`] rows and [`bundle`]s, each followed by a line end, into Parquet files.
 pub struct Writer {
     shape: Arc<Shape>,
     file: File,
@@ -82,10 +83,23 @@ impl Lane {
 
     fn encode(&mut self) -> Result<()> {
         if self.whole > 0 {
-            self.group.push_rows(&self.waiting, self.whole)?;
+            self.group.push(&self.waiting, self.whole)?;
             self.waiting.remove_front(std::mem::take(&mut self.whole));
         }
         Ok(())
+    }
+
+    /// Replaces the bundle that follows the whole rows by its own rows.
+    fn unbundle(&mut self) {
+        let rest = Bytes::from(&self.waiting[self.whole..]);
+        let bundle = Bundle::at(&rest).expect("it is whole");
+        let batch = bundle.batch();
+        self.waiting.truncate(self.whole);
+        for row in 0..batch.rows() {
+            batch.pack(row, &mut self.waiting);
+            self.waiting.push(b'\n');
+        }
+        self.waiting.extend(&rest[bundle.size() + 1..]);
     }
 }
 
@@ -139,6 +153,11 @@ impl Writer {
         self.row_limit() + self.record_limit * 9 / 4
     }
 
+    /// What one of `count` siblings needs for rows that are not usual.
+    fn sibling_memory(&self, count: usize) -> usize {
+        self.large_row_memory().div_ceil(count) + 6 * USUAL_WRITE
+    }
+
     /// The turn that it must hold while it works.
     fn turn(&self) -> Option<Arc<Mutex<()>>> {
         self.siblings
@@ -189,9 +208,24 @@ impl Writer {
 
     fn take(&mut self, mut lane: Lane, bytes: &[u8], store: Store<'_>) -> Result<Lane> {
         lane.waiting.extend(bytes);
-        while let Some(end) = self.row_end(&lane.waiting, lane.whole)? {
+        loop {
+            let rest = &lane.waiting[lane.whole..];
+            if bundle::starts(rest) {
+                let Some(bundle) = Bundle::at(rest).filter(|bundle| bundle.size() < rest.len()) else {
+                    break;
+                };
+                let (rows, size) =
+                    (self.rows + bundle.rows(), self.size + bundle.packed_size() + bundle.rows());
+                if is_full(rows, size) {
+                    lane.unbundle();
+                } else {
+                    (self.rows, self.size, lane.whole) = (rows, size, lane.whole + bundle.size() + 1);
+                }
+                continue;
+            }
+            let Some(end) = self.row_end(&lane.waiting, lane.whole)? else { break };
             (self.rows, self.size, lane.whole) = (self.rows + 1, self.size + end - lane.whole, end);
-            if self.rows == GROUP_ROWS || self.size >= GROUP_SIZE {
+            if is_full(self.rows, self.size) {
                 lane = self.end_group(lane, store)?;
             }
         }
@@ -200,7 +234,8 @@ impl Writer {
             self.wait_for(0, store)?;
             self.spare.clear();
         }
-        if is_large || self.threads == 0 || self.has_grown(&lane) {
+        // Bundles can be larger than their rows.
+        if is_large || self.threads == 0 || self.has_grown(&lane) || lane.whole >= GROUP_SIZE {
             lane.encode()?;
         }
         if self.has_grown(&lane) && lane.waiting.len() <= STEP {
@@ -250,6 +285,11 @@ impl Writer {
 }
 
 #[inline(always)]
+fn is_full(rows: usize, size: usize) -> bool {
+    rows >= GROUP_ROWS || size >= GROUP_SIZE
+}
+
+#[inline(always)]
 fn after_line_end(rows: &[u8], end: usize) -> Option<usize> {
     assert_eq!(*rows.get(end)?, b'\n', "every row has a cell for each column");
     Some(end + 1)
@@ -261,7 +301,7 @@ impl Recode for Writer {
         let (large_row, on_threads) = (self.large_row_memory(), self.threads * lane);
         let more = match &self.siblings {
             None => large_row.max(on_threads),
-            Some(siblings) => large_row.div_ceil(siblings.count) + 6 * USUAL_WRITE + on_threads,
+            Some(siblings) => self.sibling_memory(siblings.count) + on_threads,
         };
         self.file.memory() + lane + more
     }
@@ -291,10 +331,7 @@ impl Recode for Writer {
     }
 
     fn divide(&self, count: usize) -> Option<Vec<Box<dyn Recode>>> {
-        let each = self
-            .share
-            .checked_sub(self.large_row_memory() + count * (6 * USUAL_WRITE + self.file.memory()))?
-            / count;
+        let each = (self.share / count).checked_sub(self.sibling_memory(count) + self.file.memory())?;
         let siblings = Siblings { count, large_row_turn: Arc::default() };
         let sibling = || {
             let (file, shelf) = (self.file.another(), self.shelf.with_capacity(self.shelf.capacity()));

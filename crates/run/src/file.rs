@@ -22,7 +22,7 @@ use spillfold_record::block::{BLOCK_SIZE, Span, load};
 use spillfold_storage::TemporaryFile;
 
 use crate::spills::checksum;
-use crate::{MarkRule, Marks, Position, Run, RunPlace, Spills, Store};
+use crate::{Bound, MarkRule, Marks, Position, Run, RunPlace, Spills, Store};
 
 const COMPRESSED: u32 = 1 << 31;
 const SIZE_LEN: usize = 4;
@@ -75,11 +75,11 @@ impl RunFile {
             let len = pending.len() - payload;
             if len > 0 {
                 // The key must be read before it is compressed, and marked after the size is known.
-                let key = Span::at(&pending, payload).key_range();
-                let kept = packer.will_try(len).then(|| first_key.extend(&pending[key.clone()]));
+                let Bound { key, tag } = rule.bound(pending.padded(), payload);
+                first_key.extend(key);
                 let size = packer.pack(&mut pending, payload);
                 let position = Position { at: place.len + payload as u64, detail: size };
-                marks.offer(if kept.is_some() { &first_key } else { &pending[key] }, position, rule);
+                marks.offer(Bound { key: &first_key, tag }, position, rule);
                 first_key.clear();
                 pending[payload - SIZE_LEN..payload].copy_from_slice(&size.to_le_bytes());
                 pending.put((len as u32).to_le_bytes());
@@ -119,8 +119,8 @@ impl RunFile {
             block.clear();
             let check;
             (next, check) = store.read_block(position, &mut block)?;
-            let first = Span::whole_at(&block, 0).ok_or_else(|| store.damage(position.at))?;
-            marks.offer(first.key(&block), position, rule);
+            Span::whole_at(&block, 0).ok_or_else(|| store.damage(position.at))?;
+            marks.offer(rule.bound(block.padded(), 0), position, rule);
             (bytes, digest) = (bytes + block.len() as u64, digest_with(digest, check));
         }
         if digest != place.digest {
@@ -152,14 +152,10 @@ struct Packer {
 }
 
 impl Packer {
-    fn will_try(&self, len: usize) -> bool {
-        self.on && self.untried == 0 && len <= self.limit
-    }
-
     /// Replaces `pending[payload..]` by its stored form, and returns its size field.
     fn pack(&mut self, pending: &mut Bytes, payload: usize) -> u32 {
         let len = pending.len() - payload;
-        if !self.will_try(len) {
+        if !self.on || self.untried > 0 || len > self.limit {
             self.untried = self.untried.saturating_sub(1);
             return len as u32;
         }

@@ -19,7 +19,7 @@ pub use file::RunFile;
 pub use frames::{Frame, FrameReader, FrameWriter};
 pub use kept::RunPlace;
 pub use marks::{MarkRule, Marks};
-pub use range::{KeyRange, RangeReader};
+pub use range::{Bound, KeyRange, RangeReader};
 pub use spills::{Compression, SpillCounts, Spills};
 pub use spool::{Spool, SpoolReader};
 
@@ -66,8 +66,8 @@ impl Run {
         RangeReader::new(self, range)
     }
 
-    /// Says that no key below `bound` will be read again.
-    pub fn release_below(&self, bound: &[u8]) {
+    /// Says that no record below `bound` will be read again.
+    pub fn release_below(&self, bound: Bound<'_>) {
         self.store.release_before(self.marks.last_below(bound));
     }
 }

@@ -1,25 +1,58 @@
-//! Reading the part of a run that lies between two keys.
+//! Reading the part of a run that lies between two bounds.
 
 use spillfold_error::Result;
 use spillfold_memory::{Bytes, PADDING};
-use spillfold_record::Blocks;
-use spillfold_record::block::spans;
+use spillfold_record::block::Span;
+use spillfold_record::{Blocks, tag};
 
 use crate::{Position, Run};
 
-/// The keys from `start` up to, but not including, `end`. Each bound is a mark's key or a partition's prefix.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct KeyRange<'a> {
-    /// The least key. The empty key is below all others.
-    pub start: &'a [u8],
-    /// The least key past the range, if there is one.
-    pub end: Option<&'a [u8]>,
+/// A place in the order of records: a mark's, or a partition's prefix. The default is below all others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Bound<'a> {
+    /// Records with a lesser key are below it.
+    pub key: &'a [u8],
+    /// So are those with this very key and a lesser [tag]. It is 0 unless the [rule](crate::MarkRule) cuts keys.
+    pub tag: u64,
 }
 
-impl KeyRange<'_> {
+impl<'a> Bound<'a> {
+    /// The place before all records of `key`.
+    pub fn before(key: &'a [u8]) -> Self {
+        Self { key, tag: 0 }
+    }
+
+    /// Where the records below this end, of those that `block` has from `at` on.
+    fn end_in(self, block: &Bytes, mut at: usize) -> usize {
+        let is_below = |span: &Span| {
+            let tag = || if self.tag > 0 { tag::number_at(block.padded(), span.value) } else { 0 };
+            span.key(block).cmp(self.key).then_with(|| tag().cmp(&self.tag)).is_lt()
+        };
+        while let Some(span) = (at < block.len()).then(|| Span::at(block, at)).filter(is_below) {
+            at = span.end;
+        }
+        at
+    }
+}
+
+/// The records from `start` up to, but not including, `end`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct KeyRange<'a> {
+    /// Where it starts.
+    pub start: Bound<'a>,
+    /// Where it ends, unless it goes on to the last record.
+    pub end: Option<Bound<'a>>,
+}
+
+impl<'a> KeyRange<'a> {
+    /// A range of whole keys.
+    pub fn between(start: &'a [u8], end: Option<&'a [u8]>) -> Self {
+        Self { start: Bound::before(start), end: end.map(Bound::before) }
+    }
+
     /// How many bytes every key of the range shares.
     pub fn shared_len(&self) -> usize {
-        self.start.iter().zip(self.end.unwrap_or_default()).take_while(|(a, b)| a == b).count()
+        self.start.key.iter().zip(self.end.unwrap_or_default().key).take_while(|(a, b)| a == b).count()
     }
 }
 
@@ -37,13 +70,8 @@ impl<'a> RangeReader<'a> {
     pub(crate) fn new(run: &'a Run, range: KeyRange<'a>) -> Self {
         let near_end = range.end.map_or(u64::MAX, |end| run.marks.last_below(end).at);
         let next = Some(run.marks.last_below(range.start));
-        Self { run, range, next, near_end, started: range.start.is_empty() }
+        Self { run, range, next, near_end, started: range.start == Bound::default() }
     }
-}
-
-/// The size of the records at the start of `block` whose keys are below `bound`.
-fn len_below(block: &[u8], bound: &[u8]) -> usize {
-    spans(block).take_while(|span| span.key(block) < bound).last().map_or(0, |span| span.end)
 }
 
 impl Blocks for RangeReader<'_> {
@@ -56,15 +84,15 @@ impl Blocks for RangeReader<'_> {
         while let Some(position) = self.next.filter(|_| out.len() == from) {
             self.next = self.run.store.read(position, out)?;
             if !self.started {
-                let (skipped, end) = (len_below(&out[from..], self.range.start), out.len());
-                out.copy_within(from + skipped.., from);
-                out.truncate(end - skipped);
+                let (first, end) = (self.range.start.end_in(out, from), out.len());
+                out.copy_within(first.., from);
+                out.truncate(from + end - first);
                 self.started = out.len() > from;
             }
             // A block in memory can start anywhere, so it is its end that tells.
             let is_near_end = self.next.is_none_or(|next| next.at > self.near_end);
             if let Some(bound) = self.range.end.filter(|_| is_near_end) {
-                let end = from + len_below(&out[from..], bound);
+                let end = bound.end_in(out, from);
                 if end < out.len() {
                     out.truncate(end);
                     self.next = None;

@@ -1,6 +1,6 @@
 //! Key ranges of about equal size, cut from the runs' marks with no pass over the records.
 
-use spillfold_run::{KeyRange, Run};
+use spillfold_run::{Bound, KeyRange, Run};
 
 /// Each range reads about one marked stretch of every run in vain, so it should span this many.
 const USUAL_STRETCHES: u64 = 16;
@@ -13,9 +13,9 @@ fn stretch(run: &Run) -> u64 {
     run.bytes / run.marks.count() as u64
 }
 
-/// The keys at which one range ends and the next begins.
+/// Where one range ends and the next begins. A cut inside a key has records of that key on both sides.
 #[derive(Debug, Default)]
-pub struct Cuts<'a>(Vec<&'a [u8]>);
+pub struct Cuts<'a>(Vec<Bound<'a>>);
 
 impl<'a> Cuts<'a> {
     /// Cuts `runs` for `threads`. No key can be below `least`, so no range ends there.
@@ -33,29 +33,32 @@ impl<'a> Cuts<'a> {
     }
 
     fn every(runs: &'a [Run], size: u64, least: &[u8]) -> Self {
-        let key = |(run, mark): (u32, u32)| runs[run as usize].marks.key(mark as usize);
+        let bound = |&(run, mark): &(u32, u32)| runs[run as usize].marks.bound(mark as usize);
         let numbered = runs
             .iter()
             .zip(0..)
             .flat_map(|(run, n)| (0..run.marks.count() as u32).map(move |mark| (n, mark)));
         let mut marks: Vec<(u32, u32)> = numbered.collect();
-        marks.sort_by_key(|mark| key(*mark));
+        marks.sort_by_key(bound);
 
         let (mut cuts, mut gathered) = (Vec::new(), 0);
-        for mark in marks {
-            let cut = key(mark);
-            if gathered >= size && cut > cuts.last().copied().unwrap_or(least) {
-                cuts.push(cut);
-                gathered = 0;
+        for of_one_key in marks.chunk_by(|a, b| bound(a).key == bound(b).key) {
+            let first = bound(&of_one_key[0]);
+            for mark in of_one_key {
+                let cut = if bound(mark) > first { bound(mark) } else { Bound::before(first.key) };
+                if gathered >= size && cut > cuts.last().copied().unwrap_or(Bound::before(least)) {
+                    cuts.push(cut);
+                    gathered = 0;
+                }
+                gathered += stretch(&runs[mark.0 as usize]);
             }
-            gathered += stretch(&runs[mark.0 as usize]);
         }
         Self(cuts)
     }
 
     /// Cuts at the given keys, which must ascend.
     pub fn at(keys: impl IntoIterator<Item = &'a [u8]>) -> Self {
-        Self(keys.into_iter().collect())
+        Self(keys.into_iter().map(Bound::before).collect())
     }
 
     /// The parts into which the cuts divide `range`.
@@ -70,6 +73,6 @@ impl<'a> Cuts<'a> {
 
     /// The keys at which ranges end.
     pub fn keys(&self) -> impl Iterator<Item = &'a [u8]> {
-        self.0.iter().copied()
+        self.0.iter().map(|cut| cut.key)
     }
 }

@@ -13,7 +13,7 @@ use std::hint::select_unpredictable;
 
 use spillfold_error::Result;
 use spillfold_memory::Bytes;
-use spillfold_record::block::{BLOCK_SIZE, Span, load, shared_len};
+use spillfold_record::block::{BLOCK_SIZE, Span, load, same_key, shared_len};
 use spillfold_record::{Blocks, tag};
 
 type Code = u128;
@@ -26,6 +26,8 @@ const GOES_ON: u64 = 9;
 /// Keys that agree up to this column are compared in full.
 const LAST_COLUMN: usize = (1 << 12) - 1;
 const EXHAUSTED: Code = Code::MAX;
+/// Fewer bytes of one key are not worth a block of their own.
+const LONG_STRETCH: usize = 1 << 10;
 
 /// The most sources that one merge can have.
 pub const MOST_SOURCES: usize = 1 << SOURCE_BITS;
@@ -93,6 +95,20 @@ impl Head {
     fn tie_bits(&self, source: usize, tagged: bool) -> Code {
         let tag = if tagged { tag::number_at(self.block.padded(), self.span.value) } else { 0 };
         Code::from(tag << SOURCE_BITS | source as u64)
+    }
+
+    /// Moves to the last record of the block with this one's key and tag, and returns those that it has passed.
+    fn pass_repeats(&mut self, tagged: bool) -> &[u8] {
+        let (padded, from, first) = (self.block.padded(), self.start, self.span);
+        let tag = |span: Span| if tagged { tag::number_at(padded, span.value) } else { 0 };
+        while self.span.end < self.block.len()
+            && let next = Span::at(padded, self.span.end)
+            && same_key(padded, first, padded, next)
+            && tag(next) == tag(first)
+        {
+            (self.start, self.span) = (self.span.end, next);
+        }
+        &padded[from..self.start]
     }
 
     /// Moves to the first record of the source's next block, if it has one.
@@ -175,7 +191,12 @@ impl<B: Blocks> Blocks for Merge<B> {
         }
         let (heads, tree, skip, tagged) = (&mut self.heads[..], &mut self.tree[..], self.skip, self.tagged);
         let (from, mut winner) = (out.len(), tree[0]);
-        while winner != EXHAUSTED && out.len() - from < BLOCK_SIZE {
+        // What repeats the winner would win every match. A short block lets the next begin in the same way.
+        if winner != EXHAUSTED {
+            out.extend(heads[source_of(winner)].pass_repeats(tagged));
+        }
+        let full = if out.len() - from >= LONG_STRETCH { out.len() + 1 } else { from + BLOCK_SIZE };
+        while winner != EXHAUSTED && out.len() < full {
             let source = source_of(winner);
             let head = &mut heads[source];
             let (taken, copy) = (head.span, out.len());

@@ -92,12 +92,14 @@ impl<'a> Reading<'a> {
             && file.is_seekable()
             && file.len > Some(2 * self.limits.chunk as u64)
             && self.storage.is_near(&file.path);
-        let watched = if is_all && !in_strides { self } else { self.unwatched() };
+        // Only then is the reader of the file's start kept, and so only then does it count as progress.
+        let reads_on = is_all && !in_strides;
+        let watched = if reads_on { self } else { self.unwatched() };
         let Start { opened, mut first, mut rest, transcoded } = watched.start(format, file, false)?;
         match extent {
             // Offsets mean nothing after a conversion, so the first split reads it all.
             _ if transcoded && !is_first => return Ok(None),
-            _ if transcoded && (in_strides || !is_all) => rest = self.start(format, file, false)?.rest,
+            _ if transcoded && !reads_on => rest = self.start(format, file, false)?.rest,
             _ if in_strides => {
                 (self.watch)(first.offset)?;
                 let strides = Strides::new(self, format, opened.clone(), self.open_file(file)?, first);

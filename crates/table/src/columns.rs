@@ -78,13 +78,19 @@ pub(crate) fn unknown(input: &str, names: &[Vec<u8>], name: &[u8]) -> Error {
     };
     let mut listed: Vec<String> = names.iter().take(LISTED).map(|name| quoted(name)).collect();
     listed.extend((names.len() > LISTED).then(|| format!("and {} more", names.len() - LISTED)));
-    let lower = if names.iter().any(Vec::is_empty) {
+    let advice = if names.iter().any(Vec::is_empty) {
         "; if the header is further down, give --skip-rows"
+    } else if names.iter().any(|name| str::from_utf8(name).is_err()) {
+        "; those are not UTF-8, so give --encoding, such as latin1"
+    } else if !names.is_empty()
+        && names.iter().zip(1..).all(|(name, number)| *name == *number.to_string().as_bytes())
+    {
+        "; if its first row names them, give --header"
     } else {
         ""
     };
     Error::Usage(format!(
-        "{input} has no column {}.{suggestion} It has {}{lower}",
+        "{input} has no column {}.{suggestion} It has {}{advice}",
         quoted(name),
         listed.join(", ")
     ))

@@ -20,6 +20,8 @@ mod words;
 
 use std::path::PathBuf;
 
+use spillfold_engine::Settings;
+
 pub use distinct::{Distinct, Keep};
 pub use group::{Count, Group};
 pub use join::{Join, JoinKind};
@@ -29,6 +31,11 @@ pub use top::Top;
 pub use words::Words;
 
 use crate::{Format, ReadOptions};
+
+/// The memory that each mapper may spend on what it keeps for its keys.
+fn mapper_memory(settings: &Settings) -> usize {
+    (settings.memory / 10 / settings.threads).min(48 << 20)
+}
 
 /// What every command needs to know about its files.
 #[derive(Clone, Debug, Default)]

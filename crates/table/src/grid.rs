@@ -115,6 +115,11 @@ impl<'a> Grid<'a> {
         is_plain.then(|| &self.first.data[self.first.at..last.place_in_chunk().end])
     }
 
+    /// The rows, if they are still in columns.
+    pub(crate) fn batch(&self) -> Option<&'a Batch<'a>> {
+        self.columns.map(|columns| &columns.batch)
+    }
+
     /// The values of a column, if they are eight bytes each and lie one after another.
     pub(crate) fn words(&self, column: usize) -> Option<&'a [[u8; 8]]> {
         self.columns?.batch.words(column)

@@ -154,6 +154,8 @@ impl ReadOptions {
             format!("read it with {}", ways.join(" or with "))
         } else if text.len() > MOST_DIGITS || text.parse::<f64>().is_ok() {
             format!("a number may have {MOST_DIGITS} digits and an exponent up to {LARGEST_EXPONENT}")
+        } else if is_date(text.trim()) {
+            "a date is text, so leave out :num, or find the first or last with `top --by`".into()
         } else {
             "if it means no value, say so with --missing TEXT, or set such rows aside with --rejects FILE"
                 .into()
@@ -164,6 +166,12 @@ impl ReadOptions {
             row.column_name(column)
         ))
     }
+}
+
+/// Whether `text` starts as `2024-01-02` does.
+fn is_date(text: &str) -> bool {
+    let fits = |(byte, like): (u8, u8)| if like == b'0' { byte.is_ascii_digit() } else { byte == like };
+    text.len() >= 10 && text.bytes().zip(*b"0000-00-00").all(fits)
 }
 
 /// A double whose shortest decimal has at most four decimals, as prices do, without finding its digits.

@@ -23,13 +23,12 @@ pub enum Format {
 impl Format {
     /// The format that the name of `path` calls for, before any compression suffix.
     pub fn of(path: &Path) -> Result<Option<Self>, String> {
-        let plain =
-            if Codec::of(path).is_some() { Path::new(path.file_stem().unwrap_or_default()) } else { path };
-        match &*plain.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase() {
+        Self::refuse_archive(path)?;
+        match &*plain_extension(path) {
             "csv" => Ok(Some(Self::Csv)),
             "tsv" | "tab" => Ok(Some(Self::Tsv)),
             "jsonl" | "ndjson" | "json" => Ok(Some(Self::JsonLines)),
-            "parquet" if plain != path => Err(format!(
+            "parquet" if Codec::of(path).is_some() => Err(format!(
                 "{} would be compressed twice, as Parquet compresses its own pages; name a plain .parquet file",
                 path.display()
             )),
@@ -39,6 +38,18 @@ impl Format {
             }
             _ => Ok(None),
         }
+    }
+
+    /// Refuses a file whose name says that it holds other files, which no format can read or write.
+    pub fn refuse_archive(path: &Path) -> Result<(), String> {
+        if !matches!(&*plain_extension(path), "zip" | "7z" | "rar" | "tar" | "tgz") {
+            return Ok(());
+        }
+        Err(format!(
+            "{} names an archive, which is neither read nor written; use a plain file, a pipe, \
+             or one that ends in .gz or .zst",
+            path.display()
+        ))
     }
 
     /// The usual end of a file's name, without the dot.
@@ -60,6 +71,13 @@ impl Format {
     pub(crate) fn is_tabular(self) -> bool {
         self.is_delimited() || self == Self::Parquet
     }
+}
+
+/// The extension of `path` before any compression suffix, in lower case.
+fn plain_extension(path: &Path) -> String {
+    let plain =
+        if Codec::of(path).is_some() { Path::new(path.file_stem().unwrap_or_default()) } else { path };
+    plain.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
 }
 
 impl FromStr for Format {

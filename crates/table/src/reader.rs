@@ -140,6 +140,7 @@ impl Table {
 
     /// The format in which the file at `path` is read.
     pub(crate) fn format_of(&self, path: &Path) -> Result<Format, String> {
+        Format::refuse_archive(path)?;
         match self.options.format.map_or_else(|| Format::of(path), |format| Ok(Some(format)))? {
             Some(named) if named != self.format && !(named.is_delimited() && self.format.is_delimited()) => {
                 let (own, first) = (named.extension(), self.format.extension());

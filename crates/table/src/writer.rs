@@ -9,9 +9,9 @@ use spillfold_cell::packed;
 use spillfold_error::{BadRecord, quoted};
 use spillfold_memory::{Bytes, simd};
 
-use crate::Row;
 use crate::delimited::Dialect;
 use crate::row::Shape;
+use crate::{Grid, Row};
 pub(crate) use typed::Packing;
 
 pub(crate) type Written = Result<(), BadRecord>;
@@ -46,6 +46,31 @@ impl Writer {
             _ => return self.rewrite(row, out),
         }
         Ok(())
+    }
+
+    /// Whether [`row`](Self::row) refuses no row of a grid, whatever its cells hold.
+    pub fn takes_all(&self, grid: &Grid<'_>) -> bool {
+        match self {
+            Self::Packed(packing) => packing.as_read,
+            Self::Delimited(dialect) if dialect.quotes => true,
+            _ if grid.type_of(0).is_some() => false,
+            Self::Delimited(dialect) => {
+                let first = grid.row(0);
+                first.shape < Shape::Rearranged
+                    && first.source.layout.dialect.is_none_or(|own| own == *dialect)
+            }
+            Self::Json(_) => grid.row(0).is_json(),
+        }
+    }
+
+    /// Fails as [`row`](Self::row) would.
+    pub fn check(&self, row: &Row<'_>, scratch: &mut Bytes) -> Written {
+        if matches!(self, Self::Json(_)) && row.shape != Shape::Tagged && row.raw().is_ascii() {
+            return Ok(());
+        }
+        let written = self.row(row, scratch);
+        scratch.clear_and_limit(64 << 10);
+        written
     }
 
     fn rewrite(&self, row: &Row<'_>, out: &mut Bytes) -> Written {

@@ -3,8 +3,9 @@
 use indicatif::HumanCount;
 use spillfold::{Phase, Settings, Size, Summary, Timeline};
 
-/// A shorter job is not worth tuning.
+/// A shorter job is not worth tuning, and a key with fewer records is not worth a word.
 const NOTICEABLE_SECONDS: f64 = 0.5;
+const NOTICEABLE_RECORDS: u64 = 100;
 
 pub fn of(summary: &Summary, timeline: &Timeline, settings: &Settings) -> Vec<String> {
     let mut advice = Vec::new();
@@ -13,15 +14,18 @@ pub fn of(summary: &Summary, timeline: &Timeline, settings: &Settings) -> Vec<St
         advice
             .push(format!("{bad} of {all} records were bad. The file of --rejects has each with its cause."));
     }
-    if let Some((key, count)) =
-        timeline.heaviest_keys.first().filter(|(_, count)| 3 * count >= timeline.emitted)
+    if let Some((key, count)) = timeline
+        .heaviest_keys
+        .first()
+        .filter(|(_, count)| 3 * count >= timeline.emitted && *count >= NOTICEABLE_RECORDS)
     {
         let which = if key.is_empty() { "The empty key" } else { "One key" };
-        // A fold shrinks a key's records as they come, so their number does no harm.
-        let effect = if summary.combine_output_records > summary.map_output_records / 2
+        let effect = if timeline.shares_keys {
+            " All threads share them, so that costs no time."
+        } else if summary.combine_output_records > summary.map_output_records / 2
             || summary.combine_input_records == 0
         {
-            " One thread merges them all. If it stands for a missing value, leave those records out first."
+            " One thread gets them all, so more threads will help little."
         } else {
             " They are added up as they are read, so that costs no time."
         };
@@ -43,7 +47,7 @@ pub fn of(summary: &Summary, timeline: &Timeline, settings: &Settings) -> Vec<St
     let used = mappers.map(|stretch| stretch.worker + 1).max().unwrap_or(0);
     if used < settings.threads && summary.elapsed.as_secs_f64() >= NOTICEABLE_SECONDS && !settings.on_spark {
         advice.push(format!(
-            "{used} of {} threads read the input. More need more --memory, a higher ulimit -n, or more input.",
+            "Only {used} of {} threads read the input. Unless that is small, --memory or ulimit -n is too low for more.",
             settings.threads
         ));
     }

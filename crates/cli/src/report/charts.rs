@@ -47,7 +47,10 @@ impl Axis {
     /// Opens a chart, with a line at each round time.
     fn begin(self, id: &str, title: &str, height: f64, page: &mut String) -> Result {
         let size = format!("0 0 {WIDTH} {}", height + BELOW);
-        writeln!(page, "<h2>{title}</h2>\n<svg id={id} viewBox='{size}' role=img aria-label='{title}'>")?;
+        writeln!(
+            page,
+            "<h2>{title}</h2>\n<figure><svg id={id} viewBox='{size}' role=img aria-label='{title}'>"
+        )?;
         let power = 10f64.powf((self.0 / 10.0).log10().floor());
         let step =
             [1.0, 2.0, 5.0, 10.0].into_iter().find(|step| self.0 / (step * power) <= 10.0).unwrap_or(10.0)
@@ -117,7 +120,7 @@ fn write_workers(stretches: &[Stretch], axis: Axis, page: &mut String) -> Result
             LANE - 4.0
         )?;
     }
-    writeln!(page, "</svg>\n<ul class=legend>")?;
+    writeln!(page, "</svg></figure>\n<ul class=legend>")?;
     let mut shown =
         ACTIVITIES.iter().filter(|known| stretches.iter().any(|stretch| activity(stretch) == **known));
     shown.try_for_each(|(class, name)| writeln!(page, "<li class={class}>{name}"))?;
@@ -151,5 +154,5 @@ fn write_amounts(
             Size(bytes)
         )?;
     }
-    writeln!(page, "</svg>")
+    writeln!(page, "</svg></figure>")
 }

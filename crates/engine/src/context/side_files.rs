@@ -97,9 +97,9 @@ impl Context<'_> {
         };
         let records = &mut self.side.files[index].records;
         let before = records.len();
+        self.summary.named_records_out += output.style.format.count(&value);
         let outcome = output.style.format.write(key, value, records);
         self.side.size += records.len() - before;
-        self.summary.named_records_out += 1;
         let during = || format!("writing {}", String::from_utf8_lossy(path));
         self.note(outcome.map_err(|cause| Error::from_task(cause, during)));
         if self.side.size >= self.flush_size {

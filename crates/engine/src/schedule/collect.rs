@@ -62,9 +62,7 @@ impl Collector<'_> {
     /// Spills whatever is in the buffer.
     pub fn empty(&mut self, context: &mut Context<'_>) -> Result<()> {
         match self {
-            Self::Sorting(sorter) if sorter.buffer.records() > 0 => {
-                sorter.spill(context).and_then(|()| sorter.merge_full_levels(context))
-            }
+            Self::Sorting(sorter) if sorter.buffer.records() > 0 => sorter.spill(context),
             _ => Ok(()),
         }
     }
@@ -132,7 +130,6 @@ impl<'a> Sorter<'a> {
             } else {
                 at = self.spill_alone(batch, at, context)?;
             }
-            self.merge_full_levels(context)?;
             at = self.insert_from(batch, at)?;
         }
         Ok(())
@@ -156,13 +153,15 @@ impl<'a> Sorter<'a> {
             let (limit, hint) = (self.job.settings.record_limit(), "it is a fold's accumulator; ");
             return Err(Error::RecordTooLarge { place: None, size, limit, hint });
         }
-        self.spill(context)?;
+        self.sort_and_write(context)?;
         self.buffer = own;
-        Ok(stopped)
+        self.merge_full_levels(context).map(|()| stopped)
     }
 
     fn spill(&mut self, context: &mut Context<'_>) -> Result<()> {
-        self.job.monitor.time(context.worker, true, || self.sort_and_write(context))
+        self.job.monitor.time(context.worker, true, || {
+            self.sort_and_write(context).and_then(|()| self.merge_full_levels(context))
+        })
     }
 
     fn sort_and_write(&mut self, context: &mut Context<'_>) -> Result<()> {

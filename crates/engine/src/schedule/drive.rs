@@ -69,9 +69,14 @@ fn drive(way: Way<'_>, parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary>
     let resources = Resources::new(&mut job, &settings, &listings, &mut output)?;
 
     let partitioner = stages.partitioner.unwrap_or(stages.default_partitioner);
+    let tagged = stages.ordered && shuffles;
+    // A reducer with state has its ranges joined again. Journals know only of whole keys.
+    let takes_parts = reduce.takes_records() || !reduce.has_independent_keys();
+    let are_plain = tagged && stages.combine.is_none() && stages.grouping.is_none();
     let shuffle = Shuffle {
         keys: Keys::new(settings.reduces, partitioner, stages.grouping),
-        tagged: stages.ordered && shuffles,
+        tagged,
+        cuts_keys: takes_parts && are_plain && matches!(way, Way::Here),
         record_limit: memory::emitted_record_limit(&settings, stages.combine.is_some()),
         combine: stages.combine.as_deref(),
     };
@@ -79,7 +84,7 @@ fn drive(way: Way<'_>, parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary>
     let work = Work { inputs: &*stages.inputs, feeds: &feeds, shuffle: &shuffle, unshuffled, reduce };
     let (mut summary, built_elsewhere) = run_tasks(way, &mut job, &resources, &work, &output)?;
     if let (Some(profile), Some(keys)) = (&job.profile, &resources.heavy_keys) {
-        profile.add_keys(&lock(keys), &stages.show_key);
+        profile.add_keys(&lock(keys), &stages.show_key, shuffle.cuts_keys && reduce.takes_records());
     }
 
     summary.bytes_written += commit(&mut job, &resources.monitor, output, built_elsewhere)?;
@@ -179,12 +184,9 @@ fn run_tasks(
     // Whether the output holds just what tasks write, so that a file that they have made can become part of it.
     let is_plain = recode.is_none() && job.taps.is_unused();
     let nowhere = job.lineage.output_elsewhere.map(|is_directory| Discarding { is_directory, files: None });
-    let out_of_turn = job.files_per_group && matches!(way, Way::Here) && job.taps.is_unused();
-    let writers = if out_of_turn && !resources.lend(job, output).writes_in_turns() {
-        resources.monitor.threads()
-    } else {
-        1
-    };
+    let has_own_files = job.files_per_group && output.is_directory() && resources.main_kind.codec.is_none();
+    let side_by_side = has_own_files && matches!(way, Way::Here) && job.taps.is_unused();
+    let writers = if side_by_side { resources.monitor.threads() } else { 1 };
     let recoded = Recoded::new(nowhere.as_ref().map_or(output as _, |nowhere| nowhere as _), recode, writers);
     let tapped = Tapped { taps: &job.taps, output: &recoded };
     let timed = Timed { output: &tapped, profile: job.profile.clone() };
@@ -202,10 +204,8 @@ fn run_tasks(
     let (mut summary, built_elsewhere) = match way {
         Way::Here => {
             let files_per_group = writers > 1 && !recoded.is_in_turn();
-            (
-                run_here(&Shared { files_per_group, ..shared.clone() }, work, recoded.memory(), after_map)?,
-                None,
-            )
+            let shared = &Shared { files_per_group, ..shared.clone() };
+            (run_here(shared, work, recoded.memory(), after_map)?, None)
         }
         Way::Checkpointed(checkpoint) => {
             let is_compressed = output.own_codec().or(shared.settings.codec).is_some();

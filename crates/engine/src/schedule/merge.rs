@@ -18,7 +18,7 @@ impl Shuffle<'_> {
     pub(super) fn with_mark_rule<T>(&self, memory: usize, work: impl FnOnce(MarkRule<'_>) -> T) -> T {
         // A key that cannot be decoded fails the job when the reducer comes to it.
         let group_len = |key: &[u8]| self.keys.group_len(key, &mut Bytes::new()).unwrap_or(key.len());
-        work(MarkRule { group_len: &group_len, memory })
+        work(MarkRule { group_len: &group_len, cuts_keys: self.cuts_keys, memory })
     }
 }
 

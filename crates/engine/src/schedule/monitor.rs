@@ -202,9 +202,8 @@ impl<B: Blocks> Blocks for Watched<'_, B> {
         self.monitor.check(if self.is_progress { u64::MAX } else { 1 })?;
         let before = out.len();
         let more = self.source.fill(out)?;
-        if self.is_progress {
-            self.monitor.advance((out.len() - before) as u64);
-        }
+        // Even without progress, a profile has temporary files to note.
+        self.monitor.advance(if self.is_progress { (out.len() - before) as u64 } else { 0 });
         Ok(more)
     }
 }

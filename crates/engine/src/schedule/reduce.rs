@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use spillfold_error::Result;
 use spillfold_output::Sequencer;
 use spillfold_record::Blocks;
-use spillfold_run::{KeyRange, Run};
+use spillfold_run::{Bound, KeyRange, Run};
 use spillfold_shuffle::Cuts;
 
 use super::journal::Entry;
@@ -64,6 +64,8 @@ pub(super) fn run(
                 }
                 _ => reduce_range(&mut open(range))?,
             }
+            // The range before has counted the key that this one starts inside.
+            context.summary.reduce_input_groups -= u64::from(range.start.tag > 0);
             context.seal([Entry::Keys(range)])?;
             if let Some(piece) = context.piece.take() {
                 piece.finish()?;
@@ -80,8 +82,7 @@ pub(super) fn run(
 /// The partitions that have a part of their keys in `range`, whether or not any such key occurs.
 fn partitions_in(shuffle: &Shuffle<'_>, range: KeyRange<'_>) -> RangeInclusive<u32> {
     let keys = &shuffle.keys;
-    let last = range
-        .end
-        .map_or(keys.partitions - 1, |end| keys.partition_of(end) - u32::from(end.len() == keys.prefix_len));
-    keys.partition_of(range.start)..=last
+    let starts_partition = |end: Bound<'_>| end.key.len() == keys.prefix_len && end.tag == 0;
+    let last = |end: Bound<'_>| keys.partition_of(end.key) - u32::from(starts_partition(end));
+    keys.partition_of(range.start.key)..=range.end.map_or(keys.partitions - 1, last)
 }

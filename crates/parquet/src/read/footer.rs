@@ -82,7 +82,8 @@ impl Footer {
         admit(file, cost(len) + outline.schema_memory)?;
         let schema = ParquetMetaDataReader::decode_schema(&bytes)?;
         check(schema.root_schema().is_group(), "its schema has no root")?;
-        let columns = schema::columns(&schema, outline.arrow_schema.clone().map(|place| &bytes[place]));
+        let mut columns = schema::columns(&schema, outline.arrow_schema.clone().map(|place| &bytes[place]));
+        super::hive::add_columns(&file.file.path, &mut columns);
         Ok(Self { columns, bytes, outline, schema })
     }
 

@@ -10,6 +10,7 @@ use spillfold_split::{ChunkStart, Chunks, StoredFile};
 
 use super::column::{ColumnReader, Shared};
 use super::room::Room;
+use super::selection::Cell;
 use super::{Selection, window};
 use crate::codec::DECOMPRESSOR_MEMORY;
 
@@ -86,16 +87,24 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
+    /// Each cell of the decoded rows, and the bytes that its values are in.
+    fn cells(&self) -> impl Iterator<Item = (Column<'_, Span>, &Bytes)> + Clone {
+        self.selection.cells.iter().map(|cell| match cell {
+            Cell::Stored(column) => self.columns[*column].values(),
+            Cell::Constant(span, bytes) => (Column::Coded(&span[..], &[0; BATCH_ROWS]), bytes),
+        })
+    }
+
     /// The size of the cells of some decoded rows: exact for one row, and never too small.
     fn size_of(&self, rows: Range<usize>) -> usize {
-        let columns = self.columns.iter().map(|column| column.values().0);
+        let columns = self.cells().map(|(column, _)| column);
         let size = |column: Column<'_, Span>| match rows.len() {
             1 => column.size(rows.clone()),
             _ => column.most_size(rows.clone()),
         };
         simd::widest(
             #[inline(always)]
-            || columns.fold(0, |all, column| all + size(column)).max(rows.len()),
+            || columns.fold(0, |all, column| all + size(column)),
         )
     }
 
@@ -109,17 +118,6 @@ impl<'a> Rows<'a> {
             }
             count = (count * self.shared.file.limits.chunk / (size + count * overhead)).max(1);
         }
-    }
-
-    /// Makes a chunk of some decoded rows, whose cells have `size` bytes.
-    fn write(&self, rows: Range<usize>, size: usize, chunk: &mut Bytes) {
-        let extent = (rows.len(), size);
-        if self.columns.is_empty() {
-            let nulls = vec![Span::default(); rows.len()];
-            return batch::write(extent, [(Column::Spans(&nulls[..]), &Bytes::new())].into_iter(), chunk);
-        }
-        let columns = self.columns.iter().map(ColumnReader::values);
-        batch::write(extent, columns.map(|(column, bytes)| (column.part(rows.clone()), bytes)), chunk);
     }
 }
 
@@ -136,7 +134,7 @@ impl Chunks for Rows<'_> {
         if self.decoded.is_empty() {
             self.decode()?;
         }
-        let (file, overhead) = (&self.shared.file, batch::CELL_OVERHEAD * self.columns.len().max(1));
+        let (file, overhead) = (&self.shared.file, batch::CELL_OVERHEAD * self.selection.cells.len());
         let start = ChunkStart { offset: self.rows.start, in_rows: true, line: None };
         let (first, (count, size)) = (self.decoded.start, self.next_rows(overhead));
         if count == 1 && size > file.limits.record {
@@ -145,7 +143,8 @@ impl Chunks for Rows<'_> {
         } else if count == 1 && size + overhead > file.limits.small_record {
             before_growing();
         }
-        self.write(first..first + count, size, chunk);
+        let cells = self.cells().map(|(column, bytes)| (column.part(first..first + count), bytes));
+        batch::write((count, size), cells, chunk);
         self.decoded.start += count;
         self.rows.start += count as u64;
         Ok(Some(start))

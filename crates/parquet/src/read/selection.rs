@@ -6,7 +6,9 @@ use std::sync::Arc;
 use parquet::basic::{CompressionCodec, Encoding};
 use parquet::file::metadata::ColumnChunkMetaData;
 use spillfold_cell::Type;
+use spillfold_cell::batch::Span;
 use spillfold_error::{Error, Result, quoted};
+use spillfold_memory::Bytes;
 use spillfold_split::{Chunker, StoredFile};
 
 use super::footer::{self, Footer};
@@ -15,11 +17,13 @@ use super::rows::{self, Rows};
 use super::window::{self, Window};
 use crate::fault::{Decoded, Fault, check};
 use crate::page::{DICTIONARY, Header};
-use crate::schema::Stored;
+use crate::schema::{Home, Stored};
 
 /// Some columns of one file.
 #[derive(Debug)]
 pub struct Selection {
+    pub(super) cells: Vec<Cell>,
+    /// The columns that are stored.
     pub(super) names: Vec<String>,
     pub(super) columns: Vec<Stored>,
     /// The groups that have rows.
@@ -30,6 +34,22 @@ pub struct Selection {
     /// What it takes to make this, and what it holds afterwards.
     making_memory: usize,
     pub(super) own_memory: usize,
+}
+
+/// Where one cell of each row comes from.
+#[derive(Debug)]
+pub(super) enum Cell {
+    /// This one of the stored columns.
+    Stored(usize),
+    /// The same for all rows.
+    Constant([Span; 1], Bytes),
+}
+
+impl Cell {
+    fn constant(value: Option<&[u8]>) -> Self {
+        let span = value.map_or(Span::default(), |value| Span::new(0, value.len()));
+        Self::Constant([span], value.unwrap_or_default().into())
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -112,14 +132,23 @@ impl Selection {
 
     fn of(file: &StoredFile<'_>, footer: &Footer, wanted: &[(usize, Type)]) -> Decoded<Self> {
         let (file_len, count) = (file.file.len.unwrap_or(0), footer.group_count());
-        let names: Vec<String> =
-            wanted.iter().map(|(column, _)| footer.columns[*column].name.clone()).collect();
+        let (mut cells, mut names, mut leaves) = (Vec::new(), Vec::new(), Vec::new());
+        for (column, kind) in wanted.iter().map(|(column, kind)| (&footer.columns[*column], *kind)) {
+            cells.push(match &column.home {
+                Home::Path(value) => Cell::constant(value.as_deref()),
+                Home::Leaf(leaf) => {
+                    names.push(column.name.clone());
+                    leaves.push((*leaf, kind));
+                    Cell::Stored(leaves.len() - 1)
+                }
+            });
+        }
+        cells.extend(cells.is_empty().then(|| Cell::constant(None)));
         let own_memory = count * (size_of::<Group>() + wanted.len() * size_of::<ColumnChunk>())
-            + names.iter().map(|name| 2 * name.len() + 128).sum::<usize>();
+            + names.iter().map(|name| 2 * name.len() + 192).sum::<usize>();
         let making_memory = footer.memory() + own_memory;
         footer::admit(file, making_memory)?;
 
-        let leaves = || wanted.iter().map(|(column, kind)| (footer.columns[*column].leaf, *kind));
         let (mut groups, mut chunks) = (Vec::with_capacity(count), Vec::with_capacity(count * wanted.len()));
         let mut last = Group { number: 0, start: 0, first_row: 0, rows: 0 };
         footer.for_each_group(|group| {
@@ -130,19 +159,21 @@ impl Selection {
                 Group { number, start: start.clamp(last.start, file_len - 1), first_row, rows: rows as u64 };
             if rows > 0 {
                 groups.push(last);
-                for (leaf, _) in leaves() {
-                    chunks.push(ColumnChunk::new(group.column(leaf), rows, file_len)?);
+                for (leaf, _) in &leaves {
+                    chunks.push(ColumnChunk::new(group.column(*leaf), rows, file_len)?);
                 }
             }
             Ok(())
         })?;
-        let columns = leaves().map(|(leaf, kind)| Stored::new(kind, &footer.schema.column(leaf))).collect();
+        let columns =
+            leaves.iter().map(|(leaf, kind)| Stored::new(*kind, &footer.schema.column(*leaf))).collect();
         Ok(Self {
+            cells,
             names,
             columns,
             groups,
             chunks,
-            has_columns: !footer.columns.is_empty(),
+            has_columns: footer.schema.num_columns() > 0,
             making_memory,
             own_memory,
         })

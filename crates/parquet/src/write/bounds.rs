@@ -4,7 +4,8 @@ use parquet::basic::Type as Physical;
 use parquet::data_type::ByteArray;
 use parquet::file::statistics::Statistics;
 use spillfold_cell::Type;
-use spillfold_record::block::load;
+use spillfold_memory::{Bytes, simd};
+use spillfold_record::block::{load, low_bytes};
 
 use crate::schema::physical;
 
@@ -19,38 +20,50 @@ pub(super) struct Bounds {
 }
 
 impl Bounds {
-    /// Takes in values as a plain page holds them.
-    pub fn include(&mut self, kind: Type, plain: &[u8]) {
+    /// Takes in the plain values that a page holds from `start` on.
+    pub fn include(&mut self, kind: Type, page: &Bytes, start: usize) {
+        let plain = &page[start..];
         let (fours, eights) = (plain.as_chunks().0.iter().copied(), plain.as_chunks().0.iter().copied());
         match (physical(kind), kind.is_unsigned()) {
             (Physical::INT32, false) => self.include_integers(fours.map(i32::from_le_bytes)),
             (Physical::INT32, true) => self.include_integers(fours.map(u32::from_le_bytes)),
             (Physical::INT64, false) => self.include_integers(eights.map(i64::from_le_bytes)),
             (Physical::INT64, true) => self.include_integers(eights.map(u64::from_le_bytes)),
-            (Physical::BYTE_ARRAY, _) => self.include_texts(plain),
+            (Physical::BYTE_ARRAY, _) => self.include_texts(page, start),
             _ => {}
         }
     }
 
     fn include_integers<T: Copy + Ord + Into<i128>>(&mut self, values: impl Iterator<Item = T> + Clone) {
-        let Some((least, greatest)) = values.clone().reduce(T::min).zip(values.reduce(T::max)) else {
-            return;
-        };
+        let both = simd::widest(
+            #[inline(always)]
+            || values.clone().reduce(T::min).zip(values.reduce(T::max)),
+        );
+        let Some((least, greatest)) = both else { return };
         let held = self.integers.get_or_insert([least.into(); 2]);
         *held = [held[0].min(least.into()), held[1].max(greatest.into())];
     }
 
-    fn include_texts(&mut self, mut plain: &[u8]) {
-        while let Some(len) = plain.split_off(..4) {
-            let text = plain.split_off(..u32::from_le_bytes(load(len, 0)) as usize).expect("it was written");
-            let text = &text[..text.len().min(LONGEST + 1)];
-            let [least, greatest] = self.texts.get_or_insert_with(|| [text.into(), text.into()]);
-            // The first byte nearly always decides.
-            if text.first() <= least.first() && text < least.as_slice() {
-                text.clone_into(least);
-            } else if text.first() >= greatest.first() && text > greatest.as_slice() {
-                text.clone_into(greatest);
+    fn include_texts(&mut self, page: &Bytes, mut at: usize) {
+        // The first eight bytes of two texts that have been taken in. They nearly always decide.
+        let (padded, mut low, mut high) = (page.padded(), u64::MAX, 0);
+        while at < page.len() {
+            let (start, len) = (at + 4, u32::from_le_bytes(load(padded, at)) as usize);
+            let word = (u64::from_le_bytes(load(padded, start)) & low_bytes(len) as u64).swap_bytes();
+            at = start + len;
+            if word <= low || word >= high {
+                (low, high) = (low.min(word), high.max(word));
+                self.include_text(&padded[start..][..len.min(LONGEST + 1)]);
             }
+        }
+    }
+
+    fn include_text(&mut self, text: &[u8]) {
+        let [least, greatest] = self.texts.get_or_insert_with(|| [text.into(), text.into()]);
+        if text < least.as_slice() {
+            text.clone_into(least);
+        } else if text > greatest.as_slice() {
+            text.clone_into(greatest);
         }
     }
 

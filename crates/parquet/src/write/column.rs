@@ -4,7 +4,8 @@
 
 use std::ops::Range;
 
-use spillfold_cell::{Type, packed};
+use spillfold_cell::Type;
+use spillfold_cell::batch::{Column, Span};
 use spillfold_error::Result;
 use spillfold_memory::Bytes;
 
@@ -69,39 +70,52 @@ impl ColumnWriter {
         }
     }
 
-    /// Takes the [packed] cells that start at `places`.
+    /// Takes the first `count` cells of a column that points into `padded`. The pages depend on their values alone.
     #[inline(never)]
-    pub fn push_all(&mut self, padded: &[u8], mut places: &[usize], pages: &mut Pages) -> Result<()> {
+    pub fn push_all<S: Copy + Into<Span>>(
+        &mut self,
+        mut column: Column<'_, S>,
+        mut count: usize,
+        padded: &[u8],
+        pages: &mut Pages,
+    ) -> Result<()> {
         loop {
             // The last cell of a page ends it, and so is left to the slow way.
-            let some = &places[..places.len().min(self.page_size / 2 - self.rows - 1)];
-            let taken = match self.mode {
-                Mode::Indexes => self.dictionary.index_all(padded, some, &mut self.values),
-                Mode::Plain => self.push_short(padded, some),
-                Mode::Bits => 0,
+            let most = count.min(self.page_size / 2 - self.rows - 1);
+            let taken = match (self.mode, column) {
+                (Mode::Indexes, _) => self.dictionary.index_all(column, most, padded, &mut self.values),
+                (Mode::Plain, Column::Even { start, width }) => {
+                    let taken = most.min(self.page_size.saturating_sub(self.values.len() + 4) / width);
+                    self.values.extend(&padded[start..][..taken * width]);
+                    taken
+                }
+                (Mode::Plain, Column::Spans(spans)) => self.push_short(padded, &spans[..most]),
+                _ => 0,
             };
             self.rows += taken;
-            let Some((next, rest)) = places[taken..].split_first() else { return Ok(()) };
-            match packed::cell_at(padded, *next).expect("the row is whole") {
-                (true, _) => self.push_null(pages)?,
-                (false, place) => self.push(padded, place, pages)?,
+            if taken == count {
+                return Ok(());
             }
-            places = rest;
+            match column.span(taken) {
+                Span { size: 0, .. } => self.push_null(pages)?,
+                span => self.push(padded, span.place(), pages)?,
+            }
+            (column, count) = (column.part(taken + 1..count), count - taken - 1);
         }
     }
 
     /// Takes plain values for as long as they are short and the page has room, and returns how many.
     #[inline(always)]
-    fn push_short(&mut self, padded: &[u8], places: &[usize]) -> usize {
+    fn push_short<S: Copy + Into<Span>>(&mut self, padded: &[u8], spans: &[S]) -> usize {
         const MOST: usize = 60;
         let (start, length) = (self.values.len(), 4 * usize::from(self.has_lengths));
         let (room, mut len, mut count) = (self.values.extend_uninit(self.page_size - start), 0, 0);
-        while let Some(place) = places.get(count)
-            && let size @ ..=MOST = usize::from(padded[*place]).wrapping_sub(1)
+        while let Some(span) = spans.get(count).map(|span| (*span).into())
+            && let size @ ..=MOST = (span.size as usize).wrapping_sub(1)
             && let Some(window) = room[len..].first_chunk_mut::<{ 4 + MOST }>()
         {
             window[..4].copy_from_slice(&(size as u32).to_le_bytes());
-            window[length..][..MOST].copy_from_slice(&padded[place + 1..][..MOST]);
+            window[length..][..MOST].copy_from_slice(&padded[span.start as usize..][..MOST]);
             (len, count) = (len + length + size, count + 1);
         }
         self.values.truncate(start + len);
@@ -154,7 +168,7 @@ impl ColumnWriter {
     fn end_dictionary(&mut self, pages: &mut Pages) -> Result<()> {
         self.end_page(None, pages)?;
         if !self.encoded.pages.is_empty() {
-            self.encoded.bounds.include(self.kind, &self.dictionary.page);
+            self.encoded.bounds.include(self.kind, &self.dictionary.page, 0);
             pages.page.extend(&self.dictionary.page);
             let item = pages.shelve(
                 page::DICTIONARY,
@@ -183,7 +197,7 @@ impl ColumnWriter {
             Mode::Plain => {
                 page.extend(&self.values);
                 last.inspect(|value| put_plain(value, self.has_lengths, page));
-                self.encoded.bounds.include(self.kind, &page[start..]);
+                self.encoded.bounds.include(self.kind, page, start);
             }
         }
         let encoding = if self.mode == Mode::Indexes { encoding::DICTIONARY } else { encoding::PLAIN };

@@ -4,13 +4,15 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 
 use foldhash::fast::RandomState;
-use spillfold_cell::packed;
+use spillfold_cell::batch::{self, Column};
 use spillfold_memory::Bytes;
 use spillfold_record::block::{Span, load, low_bytes, same_key};
 
 /// What an entry takes beside its bytes: its word, its start and its slots.
 pub(super) const ENTRY_MEMORY: usize = 12 + 2 * SPREAD;
 const SPREAD: usize = 4;
+/// A column with up to this many entries of its own has each looked up once.
+const FEW_ENTRIES: usize = 32;
 
 pub(super) struct Dictionary {
     /// The entries as a page holds them.
@@ -69,11 +71,18 @@ impl Dictionary {
     #[inline(always)]
     fn find(&self, padded: &[u8], place: Range<usize>) -> Result<u16, (usize, u64)> {
         let (word, is_exact) = self.word_of(padded, place.clone());
+        self.find_word(
+            word,
+            #[inline(always)]
+            |index| is_exact || self.holds(index, padded, place.clone()),
+        )
+    }
+
+    #[inline(always)]
+    fn find_word(&self, word: u64, is_wanted: impl Fn(usize) -> bool) -> Result<u16, (usize, u64)> {
         let (mut slot, mut tries) = (self.first_slot(word), 0);
         while let Some(index) = self.slots[slot].checked_sub(1) {
-            if self.words[usize::from(index)] == word
-                && (is_exact || self.holds(index.into(), padded, place.clone()))
-            {
+            if self.words[usize::from(index)] == word && is_wanted(index.into()) {
                 return Ok(index);
             }
             slot = (self.hasher.hash_one(word) as usize).wrapping_add(tries) & (self.slots.len() - 1);
@@ -89,20 +98,46 @@ impl Dictionary {
             .map_or_else(|(slot, word)| self.insert(slot, word, &padded[place]), Some)
     }
 
-    /// Appends the indexes of the [packed] cells at `places`, as long as they are short and known. Returns how many.
+    /// Appends the indexes of up to `count` cells, as long as they are known values. Returns how many.
     #[inline(always)]
-    pub fn index_all(&self, padded: &[u8], places: &[usize], out: &mut Bytes) -> usize {
-        let (start, mut count) = (out.len(), 0);
-        for (stored, place) in out.extend_uninit(2 * places.len()).as_chunks_mut().0.iter_mut().zip(places) {
-            let tag = padded[*place];
-            if matches!(tag, packed::NULL | packed::LONG) {
-                break;
+    pub fn index_all<S: Copy + Into<batch::Span>>(
+        &self,
+        column: Column<'_, S>,
+        count: usize,
+        padded: &[u8],
+        out: &mut Bytes,
+    ) -> usize {
+        let known =
+            |span: batch::Span| if span.size == 0 { None } else { self.find(padded, span.place()).ok() };
+        match column {
+            Column::Even { start, width: 4 } => {
+                let values = padded[start..].as_chunks().0[..count].iter();
+                put_while(
+                    values,
+                    |value| self.find_word(u32::from_le_bytes(*value).into(), |_| true).ok(),
+                    out,
+                )
             }
-            let Ok(index) = self.find(padded, place + 1..place + usize::from(tag)) else { break };
-            (*stored, count) = (index.to_le_bytes(), count + 1);
+            Column::Even { start, width: 8 } => {
+                let values = padded[start..].as_chunks().0[..count].iter();
+                put_while(values, |value| self.find_word(u64::from_le_bytes(*value), |_| true).ok(), out)
+            }
+            Column::Coded(entries, codes) if entries.len() <= FEW_ENTRIES => {
+                let mut by_code = [None; FEW_ENTRIES];
+                by_code.iter_mut().zip(entries).for_each(|(index, entry)| *index = known((*entry).into()));
+                put_while(codes[..count].iter(), |code| by_code[usize::from(*code) % FEW_ENTRIES], out)
+            }
+            Column::Spans(spans) => put_while(
+                spans[..count].iter(),
+                #[inline(always)]
+                |span| {
+                    let span: batch::Span = (*span).into();
+                    if span.size == 0 { None } else { self.find(padded, span.place()).ok() }
+                },
+                out,
+            ),
+            _ => put_while(0..count, |row| known(column.span(row)), out),
         }
-        out.truncate(start + 2 * count);
-        count
     }
 
     #[inline(always)]
@@ -123,4 +158,20 @@ impl Dictionary {
         self.slots[slot] = self.len() as u16;
         Some(self.len() as u16 - 1)
     }
+}
+
+/// Appends the index of each cell until one has none, and returns how many had.
+#[inline(always)]
+fn put_while<T>(
+    cells: impl ExactSizeIterator<Item = T>,
+    index_of: impl Fn(T) -> Option<u16>,
+    out: &mut Bytes,
+) -> usize {
+    let (start, mut count) = (out.len(), 0);
+    for (stored, cell) in out.extend_uninit(2 * cells.len()).as_chunks_mut().0.iter_mut().zip(cells) {
+        let Some(index) = index_of(cell) else { break };
+        (*stored, count) = (index.to_le_bytes(), count + 1);
+    }
+    out.truncate(start + 2 * count);
+    count
 }

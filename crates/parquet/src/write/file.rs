@@ -27,13 +27,18 @@ const COLUMN_MEMORY: usize = 3 << 10;
 /// Pages are gathered into writes of this size.
 const WRITE_SIZE: usize = 2 * STEP;
 
-pub(super) struct File {
+/// What all files of a result share.
+struct Kind {
     types: Vec<Type>,
     schema: Arc<SchemaDescriptor>,
     compression: CompressionCodec,
     arrow_schema: Option<String>,
     /// The fields that every footer starts with: the version and the schema.
     footer_start: Vec<u8>,
+}
+
+pub(super) struct File {
+    kind: Arc<Kind>,
     /// What has been stored, and what is yet to be.
     stored: u64,
     out: Bytes,
@@ -76,40 +81,22 @@ impl File {
         let schema = Arc::new(schema::describe(columns).map_err(refused)?);
         let ([footer_start, _], types) =
             (encode(&schema, Vec::new())?, columns.iter().map(|column| column.1.kind).collect());
-        let (out, entries, arrow_schema) = (Bytes::from(&MAGIC[..]), Vec::new(), arrow::describe(columns));
-        Ok(Self {
-            types,
-            schema,
-            compression,
-            arrow_schema,
-            footer_start,
-            stored: 0,
-            out,
-            rows: 0,
-            entries,
-            shelf,
-        })
+        let kind = Kind { types, schema, compression, arrow_schema: arrow::describe(columns), footer_start };
+        Ok(Self::empty(Arc::new(kind), shelf))
+    }
+
+    fn empty(kind: Arc<Kind>, shelf: Shelf) -> Self {
+        Self { kind, stored: 0, out: Bytes::from(&MAGIC[..]), rows: 0, entries: Vec::new(), shelf }
     }
 
     /// An empty file of the same columns.
     pub fn another(&self) -> Self {
-        Self {
-            types: self.types.clone(),
-            schema: self.schema.clone(),
-            compression: self.compression,
-            arrow_schema: self.arrow_schema.clone(),
-            footer_start: self.footer_start.clone(),
-            stored: 0,
-            out: Bytes::from(&MAGIC[..]),
-            rows: 0,
-            entries: Vec::new(),
-            shelf: self.shelf.with_capacity(self.shelf.capacity()),
-        }
+        Self::empty(self.kind.clone(), self.shelf.with_capacity(self.shelf.capacity()))
     }
 
     pub fn memory(&self) -> usize {
-        self.types.len() * COLUMN_MEMORY
-            + 4 * self.footer_start.len()
+        self.kind.types.len() * COLUMN_MEMORY
+            + 4 * self.kind.footer_start.len()
             + self.shelf.memory()
             + Bytes::footprint(2 * WRITE_SIZE)
     }
@@ -130,7 +117,7 @@ impl File {
     /// Stores a finished group, and leaves it empty.
     pub fn append(&mut self, group: &mut Group, store: Store<'_>) -> Result<()> {
         let (first, rows) = (self.offset(), std::mem::take(&mut group.rows));
-        let mut chunks = Vec::with_capacity(self.types.len());
+        let mut chunks = Vec::with_capacity(self.kind.types.len());
         for (index, column) in group.columns.iter_mut().enumerate() {
             let (encoded, start) = (std::mem::take(&mut column.encoded), self.offset());
             for item in encoded.dictionary.iter().chain(&encoded.pages) {
@@ -140,12 +127,12 @@ impl File {
             chunks.push(self.describe(index, encoded, start, rows).map_err(refused)?);
         }
         group.pages.shelf.clear();
-        let entry = RowGroupMetaData::builder(self.schema.clone())
+        let entry = RowGroupMetaData::builder(self.kind.schema.clone())
             .set_num_rows(rows as i64)
             .set_file_offset(first as i64)
             .set_total_byte_size(chunks.iter().map(ColumnChunkMetaData::uncompressed_size).sum())
             .set_column_metadata(chunks);
-        let [_, entry] = encode(&self.schema, vec![entry.build().map_err(refused)?])?;
+        let [_, entry] = encode(&self.kind.schema, vec![entry.build().map_err(refused)?])?;
         self.entries.push(self.shelf.put(&[&entry])?);
         self.rows += rows as u64;
         Ok(())
@@ -160,22 +147,22 @@ impl File {
         rows: usize,
     ) -> Result<ColumnChunkMetaData, ParquetError> {
         let indexes = encoded.dictionary.map(|_| Encoding::RLE_DICTIONARY);
-        ColumnChunkMetaData::builder(self.schema.column(column))
+        ColumnChunkMetaData::builder(self.kind.schema.column(column))
             .set_encodings([Encoding::PLAIN, Encoding::RLE].into_iter().chain(indexes).collect())
-            .set_compression_codec(self.compression)
+            .set_compression_codec(self.kind.compression)
             .set_num_values(rows as i64)
             .set_total_compressed_size((self.offset() - start) as i64)
             .set_total_uncompressed_size(encoded.len as i64)
             .set_dictionary_page_offset(encoded.dictionary.map(|_| start as i64))
             .set_data_page_offset(start as i64 + encoded.dictionary.map_or(0, |item| item.len.into()))
-            .set_statistics(encoded.bounds.into_statistics(self.types[column], encoded.nulls))
+            .set_statistics(encoded.bounds.into_statistics(self.kind.types[column], encoded.nulls))
             .build()
     }
 
     /// Stores the footer, and gets ready for another file.
     pub fn finish(&mut self, store: Store<'_>) -> Result<()> {
         let start = self.offset();
-        self.out.extend(&self.footer_start);
+        self.out.extend(&self.kind.footer_start);
         thrift::put_integer(1, I64, std::mem::take(&mut self.rows) as i64, &mut self.out);
         thrift::put_list(1, self.entries.len(), &mut self.out);
         for entry in std::mem::take(&mut self.entries) {
@@ -195,7 +182,7 @@ impl File {
 
     /// The fields after the row groups: notes for readers, the writer's name, and how bounds are ordered.
     fn put_footer_end(&mut self) {
-        let (out, arrow_schema) = (&mut self.out, &self.arrow_schema);
+        let (out, arrow_schema) = (&mut self.out, &self.kind.arrow_schema);
         if let Some(schema) = arrow_schema {
             thrift::put_list(1, 1, out);
             thrift::put_binary(1, arrow::KEY, out);
@@ -204,8 +191,8 @@ impl File {
         }
         let writer = concat!("spillfold version ", env!("CARGO_PKG_VERSION"));
         thrift::put_binary(if arrow_schema.is_some() { 1 } else { 2 }, writer.as_bytes(), out);
-        thrift::put_list(1, self.types.len(), out);
-        for _ in &self.types {
+        thrift::put_list(1, self.kind.types.len(), out);
+        for _ in &self.kind.types {
             // The order that each type defines, which every reader knows.
             thrift::put_field(1, STRUCT, out);
             thrift::put_end(out);

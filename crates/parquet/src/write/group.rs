@@ -1,9 +1,11 @@
-//! One row group: from packed rows to compressed pages that wait for their turn.
+//! One row group: from packed rows and bundles to compressed pages that wait for their turn.
 
 use std::hint::black_box;
 use std::num::NonZero;
 use std::sync::Arc;
 
+use spillfold_cell::batch::{Column, Span};
+use spillfold_cell::bundle::{self, Bundle};
 use spillfold_cell::{Type, packed};
 use spillfold_codec::Codec;
 use spillfold_error::{Error, Result};
@@ -44,16 +46,22 @@ impl Shape {
         (BATCH_CELLS / self.types.len().max(1)).max(1)
     }
 
-    /// Calls `each` with where every cell of the row at `at` starts. Returns where the last ends, if that can be told.
+    /// Calls `each` with every cell of the row at `at`. Returns where the last ends, if that can be told.
     #[inline(always)]
-    pub fn walk_row(&self, rows: &[u8], mut at: usize, mut each: impl FnMut(usize)) -> Option<usize> {
+    pub fn walk_row(&self, rows: &[u8], mut at: usize, mut each: impl FnMut(Span)) -> Option<usize> {
         for usual in &self.usual_tags {
-            each(at);
             // The processor predicts this, and so need not wait for one tag to read the next.
-            at = match usual {
-                Some(usual) if usual.get() == *rows.get(at)? => at + usize::from(black_box(usual).get()),
-                _ => packed::cell_at(rows, at)?.1.end,
+            let (is_null, value) = match usual {
+                Some(usual) if usual.get() == *rows.get(at)? => {
+                    (false, at + 1..at + usize::from(black_box(usual).get()))
+                }
+                _ => packed::cell_at(rows, at)?,
             };
+            each(Span {
+                start: value.start as u32,
+                size: (value.end - value.start) as u32 + u32::from(!is_null),
+            });
+            at = value.end;
         }
         Some(at)
     }
@@ -70,7 +78,7 @@ impl Shape {
         let items = 8 * GROUP_SIZE / self.page_size * size_of::<Item>();
         self.types.len() * column
             + items
-            + BATCH_CELLS * size_of::<usize>()
+            + BATCH_CELLS * size_of::<Span>()
             + 2 * Bytes::footprint(3 * self.page_size)
             + self.codec.encoder_memory()
     }
@@ -110,8 +118,8 @@ pub(super) struct Group {
     pub pages: Pages,
     pub rows: usize,
     shape: Arc<Shape>,
-    /// Where the cells of some rows start, column by column.
-    places: Vec<usize>,
+    /// Where the cells of some rows are, column by column.
+    spans: Vec<Span>,
 }
 
 impl Group {
@@ -129,29 +137,50 @@ impl Group {
             columns: shape.types.iter().map(|kind| ColumnWriter::new(*kind, &shape)).collect(),
             pages,
             rows: 0,
-            places: vec![0; shape.batch_rows() * shape.types.len().max(1)],
+            spans: vec![Span::default(); shape.batch_rows() * shape.types.len().max(1)],
             shape,
         }
     }
 
-    /// Takes the whole rows in the first `len` bytes of `rows`.
-    pub fn push_rows(&mut self, rows: &Bytes, len: usize) -> Result<()> {
-        let (padded, mut at) = (rows.padded(), 0);
-        let batch_rows = self.shape.batch_rows();
+    /// Takes the whole rows and bundles in the first `len` bytes of `rows`.
+    pub fn push(&mut self, rows: &Bytes, len: usize) -> Result<()> {
+        let mut at = 0;
         while at < len {
-            let mut count = 0;
-            while at < len && count < batch_rows {
-                let mut places = self.places[count..].iter_mut().step_by(batch_rows);
-                let note = |cell| *places.next().expect("each cell has one") = cell;
-                at = self.shape.walk_row(padded, at, note).expect("the row is whole") + 1;
-                count += 1;
-            }
-            for (column, places) in self.columns.iter_mut().zip(self.places.chunks(batch_rows)) {
-                column.push_all(padded, &places[..count], &mut self.pages)?;
-            }
-            self.rows += count;
+            let rest = &rows.padded()[at..];
+            at += match bundle::starts(rest) {
+                true => self.push_bundle(Bundle::at(rest).expect("it is whole"))?,
+                false => self.push_rows(rest, len - at)?,
+            };
         }
         Ok(())
+    }
+
+    /// Returns its size with its line end.
+    fn push_bundle(&mut self, bundle: Bundle<'_>) -> Result<usize> {
+        let batch = bundle.batch();
+        let (columns, padded) = batch.columns();
+        assert_eq!(columns.len(), self.columns.len(), "a bundle has every column");
+        for (writer, column) in self.columns.iter_mut().zip(columns) {
+            writer.push_all(*column, bundle.rows(), padded, &mut self.pages)?;
+        }
+        self.rows += bundle.rows();
+        Ok(bundle.size() + 1)
+    }
+
+    /// Takes one or more rows from the first `len` bytes, and returns their size.
+    fn push_rows(&mut self, padded: &[u8], len: usize) -> Result<usize> {
+        let (batch_rows, mut at, mut count) = (self.shape.batch_rows(), 0, 0);
+        while at < len && count < batch_rows && !bundle::starts(&padded[at..]) {
+            let mut spans = self.spans[count..].iter_mut().step_by(batch_rows);
+            let note = |span| *spans.next().expect("each cell has one") = span;
+            at = self.shape.walk_row(padded, at, note).expect("the row is whole") + 1;
+            count += 1;
+        }
+        for (writer, spans) in self.columns.iter_mut().zip(self.spans.chunks(batch_rows)) {
+            writer.push_all(Column::Spans(spans), count, padded, &mut self.pages)?;
+        }
+        self.rows += count;
+        Ok(at)
     }
 
     pub fn finish(&mut self) -> Result<()> {

@@ -32,7 +32,6 @@ use spillfold_engine::{Job, Summary};
 use spillfold_error::Result;
 
 use super::input::TableInput;
-use super::key_numbers::KeyNumbers;
 use super::{Options, resort};
 use crate::Grids;
 use crate::key::RowKey;
@@ -88,7 +87,7 @@ fn run(
     let (plan, header) = Plan::new(&mut input, key, aggregates, top.is_some())?;
     let (job, files) = input.read(job)?;
     resort::run(header.apply(job)?, top.map(|top| resort::Order { limit: Some(top) }), |job| {
-        let memory = KeyNumbers::memory(&job.settings()?);
+        let memory = super::mapper_memory(&job.settings()?);
         let for_lists = if plan.listed_streams() > 0 { memory.max(unsorted::MEMORY) } else { 0 };
         let mut mapped = job
             .holding_per_task(memory + for_lists)

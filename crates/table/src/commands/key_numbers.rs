@@ -9,7 +9,6 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 use spillfold_cell::Type;
-use spillfold_engine::Settings;
 use spillfold_memory::simd;
 use spillfold_record::block::{load, low_bytes};
 
@@ -69,11 +68,6 @@ pub(super) struct KeyNumbers {
 }
 
 impl KeyNumbers {
-    /// The memory that each worker may spend on its keys and on what it keeps for them.
-    pub fn memory(settings: &Settings) -> usize {
-        (settings.memory / 10 / settings.threads).min(48 << 20)
-    }
-
     /// Numbers that take `memory` together with the `callers_bytes` for each key.
     pub fn new(key: &RowKey, memory: usize, callers_bytes: usize) -> Self {
         Self {
@@ -168,6 +162,17 @@ impl KeyNumbers {
         Outcome::Numbered
     }
 
+    /// Numbers a grid unless it is declined. If the keys must be cleared for that, calls `forget`.
+    pub fn number_afresh(&mut self, grid: &Grid<'_>, mut forget: impl FnMut()) -> bool {
+        loop {
+            match self.number(grid) {
+                Outcome::Full => self.clear(),
+                outcome => return outcome == Outcome::Numbered,
+            }
+            forget();
+        }
+    }
+
     /// Fills `words`, or returns a cell that needs another shape, and that shape.
     fn cut_into_words(&mut self, grid: &Grid<'_>) -> Option<(usize, Cell)> {
         self.words.resize(self.width() * grid.count(), 0);
@@ -200,16 +205,20 @@ impl KeyNumbers {
         least.abs_diff(*greatest)
     }
 
+    fn hash<'w>(&self, words: impl Iterator<Item = &'w u64>) -> u64 {
+        words.fold(0, |hash, word| mix(hash, *word, self.seed))
+    }
+
     fn rebuild(&mut self, slots: usize) {
         self.slots = Vec::new();
         self.slots = vec![0; slots];
         let (width, mask) = (self.width(), self.slots.len() - 1);
         for number in 0..self.count {
             let key = &self.keys[number * width..][..width];
-            let hash = || key.iter().fold(0, |hash, word| mix(hash, *word, self.seed));
-            let slot = (if self.is_dense { key[0] as usize & mask } else { first_slot(hash()) }..)
-                .find(|slot| self.slots[slot & mask] == 0)
-                .expect("some are free");
+            let slot =
+                (if self.is_dense { key[0] as usize & mask } else { first_slot(self.hash(key.iter())) }..)
+                    .find(|slot| self.slots[slot & mask] == 0)
+                    .expect("some are free");
             self.slots[slot & mask] = number as u32 + 1;
         }
     }
@@ -222,7 +231,10 @@ impl KeyNumbers {
             let slot = slots[*word as usize & mask];
             (*number, has_new) = (slot.wrapping_sub(1), has_new | (slot == 0));
         }
-        for (row, word) in self.words.iter().enumerate().take(if has_new { usize::MAX } else { 0 }) {
+        if !has_new {
+            return;
+        }
+        for (row, word) in self.words.iter().enumerate() {
             let slot = &mut slots[*word as usize & mask];
             if *slot == 0 {
                 self.keys.push(*word);
@@ -236,6 +248,9 @@ impl KeyNumbers {
 
     /// Sets `numbers` to the combination of entries that each row has, if all cells come from small dictionaries.
     fn combine_codes(&mut self, grid: &Grid<'_>) -> bool {
+        if grid.batch().is_none() {
+            return false;
+        }
         let mut combinations = 1;
         self.numbers.fill(0);
         self.cells.iter().all(|cell| {
@@ -254,12 +269,7 @@ impl KeyNumbers {
         for row in 0..rows {
             let number = &mut known[self.numbers[row] as usize % COMBINATIONS];
             if *number == u32::MAX {
-                let hash = self
-                    .words
-                    .iter()
-                    .skip(row)
-                    .step_by(rows)
-                    .fold(0, |hash, word| mix(hash, *word, self.seed));
+                let hash = self.hash(self.words.iter().skip(row).step_by(rows));
                 *number = self.search(row, hash, self.width());
             }
             self.numbers[row] = *number;

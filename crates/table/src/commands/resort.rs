@@ -8,7 +8,6 @@ use spillfold_record::block::{Draft, load, whole_spans};
 use spillfold_run::Spool;
 use spillfold_split::{Chunk, Head, InputFormat, Sink, Source};
 
-use super::key_numbers::KeyNumbers;
 use super::leaders::{Leaders, Rank};
 use super::rows::{Out, end_line, write_line};
 
@@ -81,7 +80,8 @@ fn sort(job: Job<'_>, lines: Spool, order: Order) -> Result<Summary> {
         });
         return job.map_inputs([input]).reduce_each(|_, line, out| write_line(line, out)).run();
     };
-    let memory = KeyNumbers::memory(&job.settings()?).min((limit as usize).saturating_mul(size_of::<Rank>()));
+    let memory =
+        super::mapper_memory(&job.settings()?).min((limit as usize).saturating_mul(size_of::<Rank>()));
     let input = input(lines)?.map_with(move || {
         let mut leaders = Leaders::new(limit, memory);
         leaders.widen(1);

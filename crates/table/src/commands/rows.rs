@@ -12,7 +12,7 @@ use super::input::TableInput;
 use crate::key::RowKey;
 use crate::row::Shape;
 use crate::writer::Writer;
-use crate::{Format, Grid, ReadOptions, Row};
+use crate::{Format, ReadOptions, Row};
 
 /// The emitter of every command: keys and values that it encodes itself.
 pub(super) type Out<'a> = Emitter<'a, Vec<u8>, Vec<u8>>;
@@ -66,7 +66,7 @@ pub(super) fn end_line(out: &mut Context<'_>) {
 pub(super) struct Rows<'o> {
     pub key: RowKey,
     pub options: &'o ReadOptions,
-    writer: Writer,
+    pub writer: Writer,
     /// Whether the key is all of a row, and whether it is also just what the output shows.
     is_whole: bool,
     is_as_written: bool,
@@ -119,31 +119,6 @@ impl<'o> Rows<'o> {
             if is_in_key { Ok(()) } else { self.writer.row(row, out) }
         };
         Ok(out.emit_with(|out| self.key.encode(row, self.options, out), value)?)
-    }
-
-    /// Whether the output refuses no row of a grid, whatever its cells hold.
-    pub fn are_all_writable(&self, grid: &Grid<'_>) -> bool {
-        match &self.writer {
-            Writer::Packed(packing) => packing.as_read,
-            Writer::Delimited(dialect) if dialect.quotes => true,
-            _ if grid.type_of(0).is_some() => false,
-            Writer::Delimited(dialect) => {
-                let first = grid.row(0);
-                first.shape < Shape::Rearranged
-                    && first.source.layout.dialect.is_none_or(|own| own == *dialect)
-            }
-            Writer::Json(_) => grid.row(0).is_json(),
-        }
-    }
-
-    /// Fails as [`emit`](Self::emit) would for a row that the output cannot hold.
-    pub fn check(&self, row: &Row<'_>, scratch: &mut Bytes) -> TaskResult {
-        if matches!(self.writer, Writer::Json(_)) && row.shape != Shape::Tagged && row.raw().is_ascii() {
-            return Ok(());
-        }
-        let written = self.writer.row(row, scratch);
-        scratch.clear_and_limit(64 << 10);
-        Ok(written?)
     }
 
     /// Whether a row can be written from its key alone, as that holds its cells and none needs quotes.

@@ -1,22 +1,21 @@
 //! `split`.
 
-use std::fmt::Write;
+mod bundles;
+mod names;
 
+use spillfold_cell::bundle::{self, Bundle};
 use spillfold_codec::Codec;
 use spillfold_engine::{FileKind, Job, OutputFormat, Summary, key};
-use spillfold_error::{BadRecord, Result, TaskResult};
+use spillfold_error::{Result, TaskResult};
 use spillfold_memory::Bytes;
 
-use super::Options;
 use super::input::TableInput;
 use super::rows::Rows;
-use crate::Format;
-use crate::key::RowKey;
-
-/// A name is broken into directories of this length, which leaves room for its ending.
-const LONGEST_NAME: usize = 180;
-/// Escaped, a key this long still leaves room for the output directory in a path of 4096 bytes.
-const LONGEST_KEY: usize = 1000;
+use super::{Options, mapper_memory};
+use crate::writer::{Packing, Writer};
+use crate::{Format, Grids};
+use bundles::Bundler;
+use names::{Names, check_key};
 
 /// One file for each key.
 #[derive(Clone, Debug, Default)]
@@ -35,7 +34,9 @@ impl Split {
         let (job, mut input) = TableInput::of_job(job, options)?;
         let (rows, header, group) = Rows::grouped(&mut input, &self.key, &self.sort_by)?;
         let (job, files) = input.read(job)?;
-        let output = job.file_format(Lines { header: header.line().into() })?;
+        let has_bundles =
+            self.sort_by.is_empty() && matches!(rows.writer, Writer::Packed(Packing { as_read: true, .. }));
+        let output = job.file_format(Lines { header: header.line().into(), has_bundles })?;
         let job = header.apply(job)?;
         // Parquet uses the codec for its pages.
         let codec = job.settings()?.codec.filter(|_| input.output_format() != Format::Parquet);
@@ -45,15 +46,16 @@ impl Split {
             extension: format!(".{}{suffix}", input.output_format().extension()),
             key: &group,
         };
-        let input = files.map(|row, out| {
-            if group.parts.iter().map(|part| row.cell(part.column).len() + 1).sum::<usize>() > LONGEST_KEY {
-                return Err(BadRecord(format!(
-                    "its key is too long for a file's name, which takes {LONGEST_KEY} bytes"
-                ))
-                .into());
-            }
-            rows.emit(&row, &[], out)
-        });
+        let (job, input) = if has_bundles {
+            let (rows, memory) = (&rows, mapper_memory(&job.settings()?));
+            let input = files.wrap_format(Grids).map_with(move || Bundler::new(rows, memory));
+            (job.holding_per_task(memory), input)
+        } else {
+            (
+                job,
+                files.map(|row, out| check_key(&group.parts, &row).and_then(|()| rows.emit(&row, &[], out))),
+            )
+        };
         let mapped = job
             .set(key::LAZY_OUTPUT, true)
             .files_per_group()
@@ -75,6 +77,7 @@ impl Split {
 
 struct Lines {
     header: Vec<u8>,
+    has_bundles: bool,
 }
 
 impl OutputFormat for Lines {
@@ -88,94 +91,13 @@ impl OutputFormat for Lines {
         Ok(())
     }
 
+    #[inline]
+    fn count(&self, line: &&[u8]) -> u64 {
+        let is_bundle = self.has_bundles && bundle::starts(line);
+        is_bundle.then(|| Bundle::at(line)).flatten().map_or(1, |bundle| bundle.rows() as u64)
+    }
+
     fn file_kind(&self, codec: Option<Codec>) -> FileKind {
         FileKind { header: self.header.clone(), codec, seal: None }
     }
-}
-
-/// Turns keys into paths that stay inside the directory, differ even if case is ignored, are never
-/// hidden, and can be read back.
-struct Names<'a> {
-    key: &'a RowKey,
-    /// The names of the key's columns, for Hive's layout.
-    columns: Option<Vec<Vec<u8>>>,
-    extension: String,
-}
-
-impl Names<'_> {
-    fn path(&self, key: &[u8]) -> String {
-        let mut names = vec![String::new()];
-        for (index, (value, part)) in self.key.texts(key).iter().zip(&self.key.parts).enumerate() {
-            let text = value.as_deref().unwrap_or_default();
-            let name = names.last_mut().expect("there is one");
-            match &self.columns {
-                Some(columns) => {
-                    escape(&columns[index], true, name);
-                    name.push('=');
-                    // Readers take the value from the directory's name, so nothing can be added to tell cases apart.
-                    if value.is_none() || text.is_empty() && part.typed.is_none() {
-                        name.push_str("__HIVE_DEFAULT_PARTITION__")
-                    } else {
-                        escape(text, false, name)
-                    }
-                    names.push(String::new());
-                }
-                None => {
-                    name.extend((index > 0).then_some(','));
-                    match value {
-                        None => name.push_str("%null"),
-                        _ if text.is_empty() => name.push('%'),
-                        _ => escape(text, true, name),
-                    }
-                }
-            }
-        }
-        let last = names.len() - 1;
-        names[last] =
-            if self.columns.is_some() { "part-00000".into() } else { with_capitals_noted(&names[last]) };
-        names.iter().map(|name| broken_up(name)).collect::<Vec<_>>().join("/") + &self.extension
-    }
-}
-
-/// Percent-encodes all but letters, digits, Chinese characters, `-`, and `_` and `.` after the start.
-fn escape(text: &[u8], keeps_capitals: bool, name: &mut String) {
-    let start = name.len();
-    for chunk in text.utf8_chunks() {
-        for char in chunk.valid().chars() {
-            match char {
-                'a'..='z' | '0'..='9' | '-' | '\u{4e00}'..='\u{9fff}' => name.push(char),
-                'A'..='Z' if keeps_capitals => name.push(char),
-                '_' | '.' if name.len() > start => name.push(char),
-                _ => percent(char.encode_utf8(&mut [0; 4]).as_bytes(), name),
-            }
-        }
-        percent(chunk.invalid(), name);
-    }
-}
-
-fn percent(bytes: &[u8], name: &mut String) {
-    bytes.iter().for_each(|byte| _ = write!(name, "%{byte:02x}"));
-}
-
-/// Adds `~` and a hexadecimal digit for each four letters, with a bit for each capital: `Us~1`, `US~3`.
-fn with_capitals_noted(name: &str) -> String {
-    let letters: Vec<u8> = name.bytes().filter(u8::is_ascii_alphabetic).collect();
-    let digit = |four: &[u8]| {
-        four.iter().rev().fold(0, |bits, letter| bits << 1 | u32::from(letter.is_ascii_uppercase()))
-    };
-    let capitals: String = letters.chunks(4).filter_map(|four| char::from_digit(digit(four), 16)).collect();
-    match capitals.trim_end_matches('0') {
-        "" => name.into(),
-        capitals => format!("{name}~{capitals}"),
-    }
-}
-
-/// Breaks a long name into directories. A `+` on both sides of each break keeps every part visible and unlike any other name.
-fn broken_up(mut name: &str) -> String {
-    let mut path = String::new();
-    while name.len() > LONGEST_NAME {
-        let (part, rest) = name.split_at(name.floor_char_boundary(LONGEST_NAME));
-        (path, name) = (path + part + "+/+", rest);
-    }
-    path + name
 }

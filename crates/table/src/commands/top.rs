@@ -7,7 +7,7 @@ use spillfold_memory::Bytes;
 
 use super::Options;
 use super::input::TableInput;
-use super::key_numbers::{KeyNumbers, Outcome};
+use super::key_numbers::KeyNumbers;
 use super::leaders::{Leaders, Rank, rank_of};
 use super::rows::{Out, Rows, write_line};
 use crate::key::{Part, RowKey};
@@ -31,7 +31,7 @@ impl Top {
         let (mut rows, header, group) = Rows::grouped(&mut input, &self.key, &self.by)?;
         rows.key.parts[group.parts.len()..].iter_mut().for_each(|part| part.empty_last = true);
         let (job, files) = input.read(job)?;
-        let memory = KeyNumbers::memory(&job.settings()?);
+        let memory = super::mapper_memory(&job.settings()?);
         let order = RowKey::new(rows.key.parts[group.parts.len()..].into()).closed();
         let new = || Candidates {
             rows: &rows,
@@ -77,15 +77,8 @@ struct Candidates<'a> {
 impl Candidates<'_> {
     /// Numbers the groups of a grid and ranks its rows, if that pays.
     fn prepare(&mut self, grid: &Grid<'_>) -> TaskResult<bool> {
-        loop {
-            match self.groups.number(grid) {
-                Outcome::Numbered => break,
-                Outcome::Declined => return Ok(false),
-                Outcome::Full => {
-                    self.groups.clear();
-                    self.leaders.clear();
-                }
-            }
+        if !self.groups.number_afresh(grid, || self.leaders.clear()) {
+            return Ok(false);
         }
         self.leaders.widen(self.groups.count());
         self.rank(grid).map(|()| true)
@@ -134,7 +127,7 @@ impl Mapper<Grids> for Candidates<'_> {
             self.done = left;
             return Ok(());
         }
-        let (is_ranked, are_writable) = (self.prepare(&grid)?, self.rows.are_all_writable(&grid));
+        let (is_ranked, are_writable) = (self.prepare(&grid)?, self.rows.writer.takes_all(&grid));
         for index in 0..grid.count() {
             let ranked = is_ranked.then(|| (self.groups.numbers[index], self.ranks[index]));
             let is_admitted = ranked.is_none_or(|(group, rank)| self.leaders.admit(group, rank));
@@ -144,7 +137,7 @@ impl Mapper<Grids> for Candidates<'_> {
                 let outcome = if is_admitted {
                     self.rows.emit(&row, &[], out)
                 } else {
-                    self.rows.check(&row, &mut self.encoded)
+                    self.rows.writer.check(&row, &mut self.encoded).map_err(Into::into)
                 };
                 self.row.release();
                 outcome.inspect_err(|_| self.done = index)?;

@@ -10,7 +10,6 @@ use spillfold_record::Text;
 
 use super::header::Header;
 use super::input::{TableInput, format_of};
-use super::key_numbers::KeyNumbers;
 use super::{Options, resort};
 use crate::{Format, Grids, ReadOptions};
 use counter::Counter;
@@ -37,7 +36,7 @@ impl Words {
         let writer = input.writer(&names, &types)?;
         let (job, files) = input.read(Header::new(&writer, &names, &types, false)?.apply(job)?)?;
         resort::run(job, self.top.map(|top| resort::Order { limit: Some(top) }), |job| {
-            let memory = KeyNumbers::memory(&job.settings()?);
+            let memory = super::mapper_memory(&job.settings()?);
             let input = files.wrap_format(Grids).map_with(|| Counter::new(memory));
             let write = job.holding_per_task(Counter::memory(memory)).map_inputs([input]).fold(Sum).reduce(
                 |word, counts, out| {

@@ -55,7 +55,7 @@ impl Restored {
         let starts = [Some(&[][..])].into_iter().chain(self.keys.iter().map(|(_, end)| end.as_deref()));
         let ends = self.keys.iter().map(|(start, _)| Some(&**start)).chain([None]);
         let gaps = starts.zip(ends).filter(|(start, end)| start != end);
-        gaps.filter_map(|(start, end)| Some(KeyRange { start: start?, end })).collect()
+        gaps.filter_map(|(start, end)| Some(KeyRange::between(start?, end))).collect()
     }
 }
 
@@ -240,7 +240,9 @@ impl Seals<'_> {
             watch()?;
             match (entry, self.result, &files.runs) {
                 (Entry::Pieces { index, bits }, ..) => checked.pieces.add_word(index, bits),
-                (Entry::Keys(keys), ..) => checked.keys = (keys.start.into(), keys.end.map(Vec::from)),
+                (Entry::Keys(keys), ..) => {
+                    checked.keys = (keys.start.key.into(), keys.end.map(|end| end.key.into()))
+                }
                 (Entry::Run(place), _, Some(runs)) => {
                     let run = self
                         .work
@@ -305,7 +307,7 @@ fn find_seals(mut frames: FrameReader<'_>, worker: usize, seals: &mut Vec<Seal>)
             Ok(Some(Entry::Pieces { index, bits })) => {
                 _ = first.get_or_insert((Pieces::first_in(index, bits), Vec::new()))
             }
-            Ok(Some(Entry::Keys(keys))) => first = Some((0, keys.start.into())),
+            Ok(Some(Entry::Keys(keys))) => first = Some((0, keys.start.key.into())),
             Ok(Some(Entry::Seal { start })) => {
                 let first = first.take().filter(|_| start >= whole_from);
                 seals.extend(first.map(|first| Seal { worker, bytes: start..frames.offset(), first }));

@@ -77,7 +77,7 @@ impl<'a> Entry<'a> {
             Self::OwnFileBytes(amount) => (7, &[amount], &[OWN_FILES, b"bytes"]),
             Self::Pieces { index, bits } => (8, &[index, bits], &[]),
             // No range ends at the empty key.
-            Self::Keys(KeyRange { start, end }) => (9, &[], &[start, end.unwrap_or_default()]),
+            Self::Keys(KeyRange { start, end }) => (9, &[], &[start.key, end.unwrap_or_default().key]),
             Self::Seal { start } => (10, &[start], &[]),
             Self::KeysDigest(digest) => (11, &[digest], &[]),
         };
@@ -114,7 +114,7 @@ impl<'a> Entry<'a> {
                 Self::Count { group: text(group)?, name: text(name)?, amount: amount as i64 }
             }
             (8, &[index, bits], []) => Self::Pieces { index, bits },
-            (9, [], &[start, end]) => Self::Keys(KeyRange { start, end: (!end.is_empty()).then_some(end) }),
+            (9, [], &[start, end]) => Self::Keys(KeyRange::between(start, (!end.is_empty()).then_some(end))),
             (10, &[start], []) => Self::Seal { start },
             (11, &[digest], []) => Self::KeysDigest(digest),
             _ => return None,

@@ -66,7 +66,7 @@ message! {
 impl Common {
     pub fn range(&self, task: usize) -> KeyRange<'_> {
         let start = task.checked_sub(1).map_or(&[][..], |before| &self.cuts[before]);
-        KeyRange { start, end: self.cuts.get(task).map(Vec::as_slice) }
+        KeyRange::between(start, self.cuts.get(task).map(Vec::as_slice))
     }
 
     pub fn directory(&self, attempt: Attempt) -> PathBuf {

@@ -101,6 +101,9 @@ fn aggregate(text: &str) -> Result<Aggregate, String> {
     let function = match (&*function.trim().to_ascii_lowercase(), &arguments[..]) {
         ("count", ["" | "*"]) => Function::Rows,
         (_, [""]) => return Err("it needs a column".into()),
+        ("count", [_]) if inside.trim_start().to_ascii_lowercase().starts_with("distinct ") => {
+            return Err("write distinct_count(COL), or put the column's name in quotes".into());
+        }
         ("count", [_]) => Function::Count,
         ("sum", [_]) => Function::Sum,
         ("min", [_]) => Function::Min,

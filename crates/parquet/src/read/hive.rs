@@ -1,0 +1,28 @@
+//! The columns that a file has only in its path, as in `trips/day=2024-01-02/part-0.parquet`.
+
+use std::path::Path;
+
+use percent_encoding::percent_decode;
+use spillfold_cell::Type;
+
+use crate::schema::{Column, Home};
+
+const NULL: &[u8] = b"__HIVE_DEFAULT_PARTITION__";
+
+/// Adds a column for each directory `NAME=VALUE` right above the file at `path`, unless it has one of that name.
+pub(super) fn add_columns(path: &Path, columns: &mut Vec<Column>) {
+    let pairs = path.iter().rev().skip(1).map_while(|directory| {
+        let bytes = directory.as_encoded_bytes();
+        let (name, rest) = bytes.split_at(bytes.iter().position(|byte| *byte == b'=').filter(|at| *at > 0)?);
+        Some((percent_decode(name).decode_utf8_lossy(), &rest[1..]))
+    });
+    let first = columns.len();
+    for (name, value) in pairs {
+        if !columns.iter().any(|column| column.name.eq_ignore_ascii_case(&name)) {
+            let value: Option<Vec<u8>> = (value != NULL).then(|| percent_decode(value).collect());
+            let is_text = value.as_deref().is_none_or(|value| str::from_utf8(value).is_ok());
+            let kind = Ok(if is_text { Type::Text } else { Type::Binary }.into());
+            columns.insert(first, Column { name: name.into(), kind, home: Home::Path(value) });
+        }
+    }
+}
