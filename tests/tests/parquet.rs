@@ -11,7 +11,7 @@ use spillfold::table::commands::{Count, Distinct, Group, Join, JoinKind, Options
 use spillfold::table::{Format, Table};
 use spillfold::{Bytes, Destination, Error, Job, Result, Summary, key};
 use spillfold_tests::parquet_files::{EVERY_TYPE, Rows, random_rows, save};
-use spillfold_tests::{Disk, job, strained_job};
+use spillfold_tests::{Disk, job, strained_job, strings};
 
 fn rows(text: &str) -> Rows {
     text.split(';').map(|row| row.split(',').map(String::from).collect()).collect()
@@ -159,6 +159,73 @@ fn files_that_are_written_side_by_side_are_those_written_in_turn() {
     let files = with("spillfold.threads=1");
     assert_eq!((files.len(), files.iter().map(|file| load(file).len()).sum()), (6, 300_000));
     assert!(files == with("spillfold.threads=2") && files == with("spillfold.threads=5"));
+}
+
+/// The files of a split of the directory `in`, and its counts. With an order, rows are never in bundles.
+fn split(job: Job<'_>, disk: &Disk, key: &str, sort_by: &[&str]) -> (Vec<Vec<u8>>, [u64; 3]) {
+    let job = job.input("in").output("out").set(key::OVERWRITE, true);
+    let options = Options { rejects: Some("rejects".into()), ..Options::default() };
+    let summary =
+        Split { key: names(key), sort_by: strings(sort_by), hive: false }.run(job, &options).unwrap();
+    let files = disk.files("out").unwrap().into_values().collect();
+    (files, [summary.records_out, summary.records_rejected, summary.map_output_records])
+}
+
+#[test]
+fn bundles_give_the_files_that_their_rows_would() {
+    let (mut rng, mut bundled) = (Rng::with_seed(11), 0);
+    for key in ["b", "b,spelled:num", "n", "s", "raw:num", "d:desc"].repeat(2) {
+        let mut all = random_rows(3000, &mut rng);
+        let spelled =
+            |rng: &mut Rng| if rng.u16(..2000) == 0 { "x" } else { ["7", "007", "8", "~"][rng.usize(..4)] };
+        all.iter_mut().for_each(|row| row.extend([spelled(&mut rng).into(), "1".into()]));
+        let fields = format!("{EVERY_TYPE} optional binary spelled (STRING); optional int32 one;");
+        let disk = Disk::with([("in/a.parquet", save(&fields, &all, &mut rng))]);
+        let (files, counts) = split(job(&disk, &[]), &disk, key, &["one"]);
+        let strained =
+            strained_job(&disk, &mut rng).set(key::SPLIT_SIZE, rng.choice([9000, 1 << 25]).unwrap());
+        let (same_files, same_counts) = split(strained, &disk, key, &[]);
+        assert!(files == same_files, "{key}");
+        assert_eq!((counts[0] + counts[1], &counts[..2]), (3000, &same_counts[..2]));
+        bundled += usize::from(same_counts[2] < counts[2] / 2);
+    }
+    assert!(bundled >= 3, "{bundled}");
+}
+
+#[test]
+fn a_row_group_ends_inside_a_bundle_where_it_would_among_rows() {
+    // The groups of one key end by their rows, and those of the other by their size.
+    let row = |n: usize| {
+        let (key, text) =
+            if n.is_multiple_of(5) { ("wide", format!("{:0500}", n % 3)) } else { ("narrow", "~".into()) };
+        vec![key.into(), text, n.to_string(), "1".into()]
+    };
+    let fields =
+        "optional binary k (STRING); optional binary s (STRING); optional int64 n; optional int32 one;";
+    let all: Rows = (0..180_000).map(row).collect();
+    let disk = Disk::with([("in/a.parquet", save(fields, &all, &mut Rng::with_seed(2)))]);
+    let (files, _) = split(job(&disk, &[]), &disk, "k", &["one"]);
+    let groups =
+        files.iter().filter(|file| !file.is_empty()).map(|file| open(file).metadata().num_row_groups());
+    assert_eq!(groups.collect::<Vec<_>>(), [2, 2]);
+    for memory in ["spillfold.memory=32M", "spillfold.memory=4G"] {
+        let (same_files, [written, _, sent]) = split(job(&disk, &[memory]), &disk, "k", &[]);
+        assert!(files == same_files && written == 180_000 && sent < 18_000, "{memory}: {sent}");
+    }
+}
+
+#[test]
+fn the_names_of_directories_are_columns_unless_the_file_has_them() {
+    let file = |cells| {
+        save("optional int32 n; optional binary kept (STRING);", &rows(cells), &mut Rng::with_seed(1))
+    };
+    let disk = Disk::with([
+        ("in/year=2024/kept=%58/city=New%20York/a.parquet", file("1,X;2,X")),
+        ("in/year=999/kept=y/city=__HIVE_DEFAULT_PARTITION__/a.parquet", file("3,y")),
+    ]);
+    let sorted = "n,kept,year,city\n3,y,999,\n1,X,2024,New York\n2,X,2024,New York\n";
+    assert_eq!(text(&disk, Format::Csv, sort("year:num")), sorted);
+    assert_eq!(text(&disk, Format::Csv, group("city", "count()")), "city,count()\nNew York,2\n,1\n");
 }
 
 #[test]

@@ -1,8 +1,13 @@
 //! Inputs of awkward shape. They are large enough that quadratic time would never finish, so no clock is needed.
 
+use std::collections::HashSet;
+use std::sync::{Condvar, Mutex};
+use std::time::Duration;
+
+use fastrand::Rng;
 use spillfold::fold::Count;
 use spillfold::table::commands::{Group, Join, JoinKind, Options, Sort, Top};
-use spillfold::{Destination, Job, Result, Summary};
+use spillfold::{Destination, Job, Result, Summary, key};
 use spillfold_tests::{Disk, job};
 
 #[test]
@@ -35,6 +40,62 @@ fn no_order_or_likeness_of_keys_is_slow() {
         assert!(disk.text("sorted").lines().eq(&keys), "shape {number}");
         assert_eq!(distinct, keys.chunk_by(|a, b| a == b).count() as u64, "shape {number}");
     }
+}
+
+/// A job that writes the number of each line of `in` under the line's first word.
+fn numbers_by_word<'a>(job: Job<'a>, on_record: &'a (dyn Fn() + Sync)) -> Summary {
+    let mapped = job.input("in").output(Destination::file("out")).map(|line, out| {
+        let (word, number) = line.text()?.split_once(' ').unwrap();
+        out.emit(word, number);
+        Ok(())
+    });
+    let written = mapped.reduce_each(|word, number, out| {
+        on_record();
+        out.write(word, number)
+    });
+    written.run().unwrap()
+}
+
+#[test]
+fn heavy_keys_keep_their_order_and_count_once() {
+    let mut rng = Rng::with_seed(12);
+    // The longest are told apart by no mark.
+    let words = ["", "a", "ab", &"b".repeat(255), &"b".repeat(256), &"b".repeat(257)].map(String::from);
+    for round in 0..12 {
+        let word = |rng: &mut Rng| if rng.u8(..20) == 0 { &words[rng.usize(..6)] } else { &words[round % 3] };
+        let mut records: Vec<(&String, usize)> = (0..60_000).map(|number| (word(&mut rng), number)).collect();
+        let disk =
+            Disk::with([("in", records.iter().map(|(word, n)| format!("{word} {n}\n")).collect::<String>())]);
+        let job = job(&disk, &[]).reducers([1, 3][round % 2]).threads(rng.usize(1..5));
+        let job = job.set(key::SPLIT_SIZE, rng.choice([3000, 100_000]).unwrap());
+        let summary = numbers_by_word(job.set(key::BUFFER_SIZE, ["400K", "1G"][round / 6]), &|| {});
+        let written = disk.text("out");
+        let mut found: Vec<&str> = written.lines().collect();
+        if round % 2 == 1 {
+            found.sort_by_key(|line| line.split('\t').next());
+        }
+        records.sort();
+        assert!(
+            found.into_iter().eq(records.iter().map(|(word, n)| format!("{word}\t{n}"))),
+            "round {round}"
+        );
+        assert_eq!(summary.reduce_input_groups, 6, "round {round}");
+    }
+}
+
+#[test]
+fn threads_share_the_records_of_one_key() {
+    let disk = Disk::with([("in", (0..200_000).map(|number| format!("key {number}\n")).collect::<String>())]);
+    let (threads, arrived) = (Mutex::new(HashSet::new()), Condvar::new());
+    let wait_for_another = || {
+        let mut threads = threads.lock().unwrap();
+        if threads.insert(std::thread::current().id()) {
+            arrived.notify_all();
+            drop(arrived.wait_timeout_while(threads, Duration::from_secs(60), |threads| threads.len() < 2));
+        }
+    };
+    numbers_by_word(job(&disk, &["spillfold.split.size=50K"]).threads(2), &wait_for_another);
+    assert_eq!(threads.lock().unwrap().len(), 2);
 }
 
 #[test]

@@ -8,8 +8,6 @@
 //!
 //! A mapper that works on columns reads them where they are, and any other has them [gathered](Batch::gather) into rows.
 
-mod select;
-
 use std::ops::Range;
 
 use spillfold_memory::{Bytes, simd};
@@ -22,9 +20,8 @@ pub const CELL_OVERHEAD: usize = 12;
 const COLUMN_HEADER: usize = 12;
 /// Stands for the width of a column that has entries.
 const CODED: usize = u32::MAX as usize;
-/// What follows the last value, so that a short one is copied in one step of fixed size.
-const PADDING: usize = 64;
-const SHORT: usize = 32;
+/// So that a short value is copied in one step of fixed size.
+const PADDING: usize = 32;
 
 /// Where a value is among some bytes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -134,7 +131,8 @@ pub fn write<'a>(
     chunk.clear();
     chunk.put((rows as u32).to_le_bytes());
     for (column, bytes) in columns {
-        let header = begin_column(chunk);
+        let header = chunk.len();
+        chunk.put([0; COLUMN_HEADER]);
         let (width, spans, codes) = match column {
             Column::Even { width, .. } => (width, &[][..], &[][..]),
             Column::Spans(spans) => (0, spans, &[][..]),
@@ -144,23 +142,11 @@ pub fn write<'a>(
             Column::Even { start, width } => chunk.extend(&bytes[start..][..rows * width]),
             _ => write_spans(spans, codes, bytes, chunk),
         }
-        end_column(header, width, spans.len(), chunk);
+        let fields = [width, spans.len(), chunk.len() - header - COLUMN_HEADER];
+        chunk[header..][..COLUMN_HEADER]
+            .copy_from_slice(fields.map(|field| (field as u32).to_le_bytes()).as_flattened());
     }
     chunk.put([0; PADDING]);
-}
-
-/// Returns where the column's header is.
-#[inline(always)]
-fn begin_column(chunk: &mut Bytes) -> usize {
-    chunk.put([0; COLUMN_HEADER]);
-    chunk.len() - COLUMN_HEADER
-}
-
-#[inline(always)]
-fn end_column(header: usize, width: usize, spans: usize, chunk: &mut Bytes) {
-    let fields = [width, spans, chunk.len() - header - COLUMN_HEADER];
-    chunk[header..][..COLUMN_HEADER]
-        .copy_from_slice(fields.map(|field| (field as u32).to_le_bytes()).as_flattened());
 }
 
 /// Values that lie close together, as in a page or a small dictionary, are copied in one piece.
@@ -201,8 +187,8 @@ fn write_spans(spans: &[Span], codes: &[u8], bytes: &Bytes, chunk: &mut Bytes) {
 /// The rows that [`write()`] has put in a chunk.
 #[derive(Debug)]
 pub struct Batch<'a> {
-    chunk: &'a [u8],
-    columns: Vec<Column<'a, [u8; 8]>>,
+    pub(crate) chunk: &'a [u8],
+    pub(crate) columns: Vec<Column<'a, [u8; 8]>>,
 }
 
 /// Rows in which each cell has its [tag](packed) and then its plain value, but never a length.
@@ -225,7 +211,7 @@ impl<'a> Batch<'a> {
     /// The batch that `chunk` holds.
     pub fn new(chunk: &'a [u8]) -> Self {
         let number = |at| u32::from_le_bytes(load(chunk, at)) as usize;
-        let (mut columns, mut at) = (Vec::with_capacity(32), 4);
+        let (mut columns, mut at) = (Vec::new(), 4);
         while at + PADDING < chunk.len() {
             let start = at + COLUMN_HEADER;
             let spans = &chunk[start..].as_chunks().0[..number(at + 4)];
@@ -247,18 +233,6 @@ impl<'a> Batch<'a> {
     /// How many columns there are.
     pub fn width(&self) -> usize {
         self.columns.len()
-    }
-
-    /// The columns, and the chunk that they point into.
-    pub fn columns(&self) -> (&[Column<'a, [u8; 8]>], &'a [u8]) {
-        (&self.columns, self.chunk)
-    }
-
-    /// Appends the cells of a row, [packed].
-    pub fn pack(&self, row: usize, out: &mut Bytes) {
-        for span in self.columns.iter().map(|column| column.span(row)) {
-            packed::push((span.size > 0).then(|| &self.chunk[span.place()]), out);
-        }
     }
 
     /// Where a cell is in the chunk.
@@ -306,15 +280,16 @@ impl<'a> Batch<'a> {
         let size: usize = self.columns.iter().map(|column| column.size(rows.clone())).sum();
         out.cells.clear();
         out.starts.resize(rows.len() * self.width() + 1, 0);
-        let (cells, mut at) = (out.cells.extend_uninit(size + 1 + SHORT), 0);
+        let (cells, mut at) = (out.cells.extend_uninit(size + 1 + PADDING), 0);
         for (row, starts) in rows.zip(out.starts.chunks_exact_mut(self.columns.len())) {
             for (column, start) in self.columns.iter().zip(starts) {
                 let span = column.span(row);
                 let (from, size) = (span.start as usize, span.size as usize);
-                let cell: &mut [u8; SHORT + 1] = cells[at..].first_chunk_mut().expect("the cells are padded");
+                let cell: &mut [u8; PADDING + 1] =
+                    cells[at..].first_chunk_mut().expect("the cells are padded");
                 cell[0] = size.min(packed::LONG.into()) as u8;
-                cell[1..].copy_from_slice(&load::<SHORT>(self.chunk, from));
-                if size > SHORT + 1 {
+                cell[1..].copy_from_slice(&load::<PADDING>(self.chunk, from));
+                if size > PADDING + 1 {
                     cells[at + 1..at + size].copy_from_slice(&self.chunk[span.place()]);
                 }
                 *start = at as u32 + 1;

@@ -196,6 +196,7 @@ impl<'a, K: Key, V: Value> Mapped<'a, K, V> {
     }
 
     /// Gives each record in turn to `write`, on all cores, for a job that has no use for groups.
+    /// Several threads may get records of one key; what they write still comes out in order.
     pub fn reduce_each(
         self,
         write: impl Fn(K::View<'_>, V::View<'_>, &mut Context<'_>) + Send + Sync + 'a,

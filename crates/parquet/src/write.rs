@@ -93,10 +93,9 @@ impl Lane {
     fn unbundle(&mut self) {
         let rest = Bytes::from(&self.waiting[self.whole..]);
         let bundle = Bundle::at(&rest).expect("it is whole");
-        let batch = bundle.batch();
         self.waiting.truncate(self.whole);
-        for row in 0..batch.rows() {
-            batch.pack(row, &mut self.waiting);
+        for row in bundle.to_rows() {
+            self.waiting.extend(&row);
             self.waiting.push(b'\n');
         }
         self.waiting.extend(&rest[bundle.size() + 1..]);

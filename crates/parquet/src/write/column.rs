@@ -72,9 +72,9 @@ impl ColumnWriter {
 
     /// Takes the first `count` cells of a column that points into `padded`. The pages depend on their values alone.
     #[inline(never)]
-    pub fn push_all<S: Copy + Into<Span>>(
+    pub fn push_all(
         &mut self,
-        mut column: Column<'_, S>,
+        mut column: Column<'_, Span>,
         mut count: usize,
         padded: &[u8],
         pages: &mut Pages,
@@ -106,11 +106,11 @@ impl ColumnWriter {
 
     /// Takes plain values for as long as they are short and the page has room, and returns how many.
     #[inline(always)]
-    fn push_short<S: Copy + Into<Span>>(&mut self, padded: &[u8], spans: &[S]) -> usize {
+    fn push_short(&mut self, padded: &[u8], spans: &[Span]) -> usize {
         const MOST: usize = 60;
         let (start, length) = (self.values.len(), 4 * usize::from(self.has_lengths));
         let (room, mut len, mut count) = (self.values.extend_uninit(self.page_size - start), 0, 0);
-        while let Some(span) = spans.get(count).map(|span| (*span).into())
+        while let Some(span) = spans.get(count)
             && let size @ ..=MOST = (span.size as usize).wrapping_sub(1)
             && let Some(window) = room[len..].first_chunk_mut::<{ 4 + MOST }>()
         {

@@ -100,15 +100,13 @@ impl Dictionary {
 
     /// Appends the indexes of up to `count` cells, as long as they are known values. Returns how many.
     #[inline(always)]
-    pub fn index_all<S: Copy + Into<batch::Span>>(
+    pub fn index_all(
         &self,
-        column: Column<'_, S>,
+        column: Column<'_, batch::Span>,
         count: usize,
         padded: &[u8],
         out: &mut Bytes,
     ) -> usize {
-        let known =
-            |span: batch::Span| if span.size == 0 { None } else { self.find(padded, span.place()).ok() };
         match column {
             Column::Even { start, width: 4 } => {
                 let values = padded[start..].as_chunks().0[..count].iter();
@@ -124,20 +122,20 @@ impl Dictionary {
             }
             Column::Coded(entries, codes) if entries.len() <= FEW_ENTRIES => {
                 let mut by_code = [None; FEW_ENTRIES];
-                by_code.iter_mut().zip(entries).for_each(|(index, entry)| *index = known((*entry).into()));
+                by_code
+                    .iter_mut()
+                    .zip(entries)
+                    .for_each(|(index, entry)| *index = self.known(padded, *entry));
                 put_while(codes[..count].iter(), |code| by_code[usize::from(*code) % FEW_ENTRIES], out)
             }
-            Column::Spans(spans) => put_while(
-                spans[..count].iter(),
-                #[inline(always)]
-                |span| {
-                    let span: batch::Span = (*span).into();
-                    if span.size == 0 { None } else { self.find(padded, span.place()).ok() }
-                },
-                out,
-            ),
-            _ => put_while(0..count, |row| known(column.span(row)), out),
+            Column::Spans(spans) => put_while(spans[..count].iter(), |span| self.known(padded, *span), out),
+            _ => put_while(0..count, |row| self.known(padded, column.span(row)), out),
         }
+    }
+
+    #[inline(always)]
+    fn known(&self, padded: &[u8], span: batch::Span) -> Option<u16> {
+        if span.size == 0 { None } else { self.find(padded, span.place()).ok() }
     }
 
     #[inline(always)]

@@ -157,12 +157,15 @@ impl Group {
 
     /// Returns its size with its line end.
     fn push_bundle(&mut self, bundle: Bundle<'_>) -> Result<usize> {
-        let batch = bundle.batch();
-        let (columns, padded) = batch.columns();
-        assert_eq!(columns.len(), self.columns.len(), "a bundle has every column");
-        for (writer, column) in self.columns.iter_mut().zip(columns) {
-            writer.push_all(*column, bundle.rows(), padded, &mut self.pages)?;
-        }
+        let (mut writers, pages) = (self.columns.iter_mut(), &mut self.pages);
+        bundle.for_each_column(|column, padded| {
+            writers.next().expect("a bundle has the file's columns").push_all(
+                column,
+                bundle.rows(),
+                padded,
+                pages,
+            )
+        })?;
         self.rows += bundle.rows();
         Ok(bundle.size() + 1)
     }

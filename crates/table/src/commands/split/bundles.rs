@@ -2,7 +2,7 @@
 //! are never taken out of their columns.
 
 use spillfold_cell::batch::Gathered;
-use spillfold_cell::bundle;
+use spillfold_cell::bundle::{self, Cutter};
 use spillfold_engine::Mapper;
 use spillfold_error::{BadRecord, TaskResult};
 use spillfold_memory::Bytes;
@@ -95,18 +95,24 @@ impl Mapper<Grids> for Bundler<'_> {
             return check_key(&self.rows.key.parts, &row).and_then(|()| self.rows.emit(&row, &[], out));
         };
         self.sort_into_lots(&grid)?;
-        // Rows of the usual size fill no more than three quarters of a bundle.
-        let most = (grid.count() * bundle::LARGEST * 3 / 4).div_ceil(grid.data().len());
+        let cutter = Cutter::new(batch);
         for Lot { key, rows } in &self.lots[..self.used] {
-            for some in rows.chunks(rows.len().div_ceil(rows.len().div_ceil(most))) {
-                if some.len() >= FEWEST_ROWS && bundle::write(batch, some, &mut self.bundle) {
+            let (mut rest, mut most) = (&rows[..], cutter.usual_rows);
+            while !rest.is_empty() {
+                let some = &rest[..rest.len().div_ceil(rest.len().div_ceil(most))];
+                if some.len() < FEWEST_ROWS {
+                    // Their key has been checked, and their cells are written as they were read.
+                    let emit = |index: &u32| {
+                        self.rows.emit(&grid.lone_row(*index as usize, &mut self.row), &[], out)
+                    };
+                    some.iter().try_for_each(emit)?;
+                } else if cutter.write(some, &mut self.bundle) {
                     out.emit_folded(key, &self.bundle[..], some.len() as u64);
+                } else {
+                    most = some.len() / 2;
                     continue;
                 }
-                for index in some {
-                    // Its key has been checked, and its cells are written as they were read.
-                    self.rows.emit(&grid.lone_row(*index as usize, &mut self.row), &[], out)?;
-                }
+                rest = &rest[some.len()..];
             }
         }
         self.row.release();
