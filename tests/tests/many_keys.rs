@@ -176,7 +176,9 @@ fn words_are_counted_whatever_their_lengths_and_frequencies() {
     text.split_ascii_whitespace().for_each(|word| *counts.entry(word).or_insert(0) += 1);
     let expected: String = counts.iter().map(|(word, count)| format!("{word}\t{count}\n")).collect();
     let disk = Disk::with([("in", text.trim_end())]);
-    for setting in ["spillfold.threads=1", "spillfold.split.size=5000", "spillfold.threads=5000"] {
+    for setting in
+        ["spillfold.threads=1", "spillfold.split.size=5000", "spillfold.threads=5000", "spillfold.memory=1G"]
+    {
         let job = job(&disk, &["spillfold.memory=16M", setting]).input("in").output(Destination::file("out"));
         Words::default().run(job, &Options::default()).unwrap();
         assert!(disk.text("out") == expected, "{setting}");

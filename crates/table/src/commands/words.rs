@@ -1,6 +1,7 @@
 //! `words`.
 
 mod counter;
+mod exchange;
 
 use spillfold_cell::Type;
 use spillfold_engine::fold::Sum;
@@ -13,6 +14,7 @@ use super::input::{TableInput, format_of};
 use super::{Options, resort};
 use crate::{Format, Grids, ReadOptions};
 use counter::Counter;
+use exchange::Exchange;
 
 /// Counts the words between ASCII whitespace.
 #[derive(Clone, Debug, Default)]
@@ -36,21 +38,24 @@ impl Words {
         let writer = input.writer(&names, &types)?;
         let (job, files) = input.read(Header::new(&writer, &names, &types, false)?.apply(job)?)?;
         resort::run(job, self.top.map(|top| resort::Order { limit: Some(top) }), |job| {
-            let memory = super::mapper_memory(&job.settings()?);
-            let input = files.wrap_format(Grids).map_with(|| Counter::new(memory));
-            let write = job.holding_per_task(Counter::memory(memory)).map_inputs([input]).fold(Sum).reduce(
-                |word, counts, out| {
-                    let count = counts.first()?;
-                    let draft = resort::begin_counted(count, self.top.is_some(), out);
-                    let line = out.buffer();
-                    let start = line.len();
-                    writer.text(0, word, line)?;
-                    writer.number(1, false, line, |line| _ = count.write_text(line))?;
-                    writer.end(names.len(), start, line);
-                    resort::end_counted(draft, out);
-                    Ok(())
-                },
-            );
+            let settings = job.settings()?;
+            // A checkpoint vouches for each mapper's pieces by that mapper's runs alone.
+            let members = if settings.checkpoint_dir.is_some() { 0 } else { settings.threads };
+            let memory = super::mapper_memory(&settings);
+            let exchange = Exchange::new(members, memory / 4);
+            let job = job.holding_per_task(Counter::memory(memory) + exchange.memory());
+            let input = files.wrap_format(Grids).map_with(|| Counter::new(memory, exchange.join()));
+            let write = job.map_inputs([input]).fold(Sum).reduce(|word, counts, out| {
+                let count = counts.first()?;
+                let draft = resort::begin_counted(count, self.top.is_some(), out);
+                let line = out.buffer();
+                let start = line.len();
+                writer.text(0, word, line)?;
+                writer.number(1, false, line, |line| _ = count.write_text(line))?;
+                writer.end(names.len(), start, line);
+                resort::end_counted(draft, out);
+                Ok(())
+            });
             write.run()
         })
     }

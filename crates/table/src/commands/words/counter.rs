@@ -4,7 +4,10 @@
 //! slot, from its top bit:  count (12 bits) | length (4 bits) | up to 14 bytes
 //! ```
 //!
-//! Each word has one slot. Whatever does not find itself there goes to the engine's fold.
+//! Each word has one slot. Whatever does not find itself there goes to the engine's fold, by way of the
+//! [exchange](super::exchange).
+
+use std::hint::select_unpredictable;
 
 use spillfold_engine::{Emitter, Mapper};
 use spillfold_error::TaskResult;
@@ -12,10 +15,13 @@ use spillfold_memory::{Bytes, simd};
 use spillfold_record::block::load_short;
 use spillfold_split::{word_edges, words};
 
+use super::exchange::Member;
 use crate::{Grid, Grids};
 
 type Out<'a> = Emitter<'a, Vec<u8>, u64>;
 type Slot = u128;
+/// A slot as its little-endian bytes, from which its word can be emitted at once.
+type Counted = [u8; 16];
 
 const LONGEST: usize = 14;
 const ONE: Slot = 1 << (8 * LONGEST + 4);
@@ -29,7 +35,8 @@ const PIECE_MEMORY: usize = 64 * PIECE;
 /// The table is emptied after this many words for each slot, so that it follows a change of vocabulary.
 const LIFETIME: usize = 1024;
 
-pub(super) struct Counter {
+pub(super) struct Counter<'a> {
+    member: Member<'a, Counted>,
     /// It has none until a piece is full, so that a tiny job does not pay for them.
     slots: Vec<Slot>,
     slot_count: usize,
@@ -40,7 +47,7 @@ pub(super) struct Counter {
     keys: Vec<Slot>,
 }
 
-impl Counter {
+impl<'a> Counter<'a> {
     /// What one takes if it may have about `memory`.
     pub fn memory(memory: usize) -> usize {
         Self::slots_in(memory) * size_of::<Slot>() + PIECE_MEMORY
@@ -50,9 +57,9 @@ impl Counter {
         1 << (memory / size_of::<Slot>()).clamp(2, MOST_SLOTS).ilog2()
     }
 
-    pub fn new(memory: usize) -> Self {
+    pub fn new(memory: usize, member: Member<'a, Counted>) -> Self {
         let (slots, piece, edges, keys) = Default::default();
-        Self { slots, slot_count: Self::slots_in(memory), words_seen: 0, piece, edges, keys }
+        Self { member, slots, slot_count: Self::slots_in(memory), words_seen: 0, piece, edges, keys }
     }
 
     fn take(&mut self, mut text: &[u8], out: &mut Out<'_>) {
@@ -92,13 +99,17 @@ impl Counter {
                 let number = misses.trailing_zeros() as usize;
                 misses &= misses - 1;
                 let (key, [start, end]) = (keys[number], edges[number]);
-                let (slot, word) = (&mut slots[place_of(key, shift)], &text[start as usize..end as usize]);
-                // A word that has come twice keeps its slot.
-                if (*slot < 2 * ONE || *slot >= FULL) && word.len() <= LONGEST {
-                    emit(std::mem::replace(slot, key + ONE), out);
-                } else {
-                    out.emit(word, 1u64);
+                if (end - start) as usize > LONGEST {
+                    out.emit(&text[start as usize..end as usize], 1u64);
+                    continue;
                 }
+                let (place, new) = (place_of(key, shift), key + ONE);
+                // A word that has come twice keeps its slot.
+                let (old, hash) = (slots[place], (place << shift >> 48) as u16);
+                let yields = (old < 2 * ONE) | (old >= FULL);
+                let (winner, loser) = select_unpredictable(yields, (new, old), (old, new));
+                slots[place] = winner;
+                self.member.send(hash, loser.to_le_bytes(), |kept| emit(kept, out));
             }
         }
         self.words_seen += edges.len();
@@ -109,7 +120,7 @@ impl Counter {
     }
 
     fn empty_slots(&mut self, out: &mut Out<'_>) {
-        self.slots.drain(..).for_each(|slot| emit(slot, out));
+        self.slots.drain(..).for_each(|slot| emit(&[slot.to_le_bytes()], out));
         self.words_seen = 0;
     }
 }
@@ -131,14 +142,20 @@ fn place_of(key: Slot, shift: u32) -> usize {
     ((key as u64 ^ ((key >> 64) as u64).rotate_left(7)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> shift) as usize
 }
 
-fn emit(slot: Slot, out: &mut Out<'_>) {
-    let (count, bytes) = ((slot / ONE) as u64, slot.to_le_bytes());
-    if count > 0 {
-        out.emit_folded(&bytes[..usize::from(bytes[LONGEST] % 16)], count, count);
+#[inline(always)]
+fn emit(slots: &[Counted], out: &mut Out<'_>) {
+    for slot in slots {
+        let last = u16::from_le_bytes([slot[LONGEST], slot[LONGEST + 1]]);
+        let (word, count) = (&slot[..usize::from(last % 16)], u64::from(last / 16));
+        match count {
+            1 => out.emit(word, count),
+            0 => {}
+            _ => out.emit_folded(word, count, count),
+        }
     }
 }
 
-impl Mapper<Grids> for Counter {
+impl Mapper<Grids> for Counter<'_> {
     type Key = Vec<u8>;
     type Value = u64;
     const SEES_SPLITS: bool = false;
@@ -154,6 +171,7 @@ impl Mapper<Grids> for Counter {
     fn cleanup(&mut self, out: &mut Out<'_>) -> TaskResult {
         words(&self.piece).for_each(|word| out.emit(word, 1u64));
         self.empty_slots(out);
+        self.member.leave(|kept| emit(kept, out));
         Ok(())
     }
 }
