@@ -10,7 +10,7 @@ use fastrand::Rng;
 use spillfold::fold::Sum;
 use spillfold::storage::Storage;
 use spillfold::table::ReadOptions;
-use spillfold::table::commands::{Count, Distinct, Group, Join, Options, Sort, Split};
+use spillfold::table::commands::{Count, Distinct, Group, Join, Options, Sort, Split, Words};
 use spillfold::{BadRecord, Codec, Destination, Job, Result, Source, Summary, TaskResult, key};
 use spillfold_tests::parquet_files::{EVERY_TYPE, random_rows, save};
 use spillfold_tests::{Disk, Fault, job, strings};
@@ -85,7 +85,7 @@ fn copy_lines(job: Job) -> Result<Summary> {
     job.input("in.csv").input("in.csv.gz").reducers(0).map_identity().run()
 }
 
-const JOBS: [fn(Job) -> Result<Summary>; 14] = [
+const JOBS: [fn(Job) -> Result<Summary>; 16] = [
     |job| list_values(job.output("out/dir"), &Calls::default()),
     |job| list_values(job.output("out/dir").reducers(5), &Calls::default()),
     |job| copy_lines(job.output("out/dir")),
@@ -131,6 +131,16 @@ const JOBS: [fn(Job) -> Result<Summary>; 14] = [
     |job| {
         let split = Split { key: strings(&["b"]), sort_by: strings(&["n"]), ..Split::default() };
         split.run(job.input("in.parquet").output("out/dir"), &Options::default())
+    },
+    |job| {
+        let split = Split { key: strings(&["b"]), ..Split::default() };
+        split.run(job.input("in.parquet").output("out/dir"), &Options::default())
+    },
+    |job| {
+        Words::default().run(
+            job.input("in.jsonl").input("in.csv").output(Destination::file("out/file")),
+            &Options::default(),
+        )
     },
     |job| {
         let (mut written, storage) = (Vec::new(), job.storage().clone());

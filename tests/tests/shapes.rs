@@ -99,6 +99,20 @@ fn threads_share_the_records_of_one_key() {
 }
 
 #[test]
+fn a_heavy_key_with_a_file_of_its_own_stays_in_order() {
+    let lines: String = (0..400_000).map(|number| format!("{number}\n")).collect();
+    let disk = Disk::with([("in", lines.clone())]);
+    let mut job = job(&disk, &["spillfold.split.size=50K"]).input("in").output("out").files_per_group();
+    let file = job.named_output::<(), Vec<u8>>("lines").unwrap();
+    let mapped = job.map(|line, out| {
+        out.emit("key", line.bytes);
+        Ok(())
+    });
+    mapped.reduce_each(|key, line, out| out.write_file(&file, key, (), line)).run().unwrap();
+    assert!(disk.text("out/key") == lines);
+}
+
+#[test]
 fn one_key_may_be_several_times_the_memory() {
     const ROWS: usize = 330_000;
     let text = |row: usize| format!("{row:0150}");

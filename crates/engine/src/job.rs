@@ -9,7 +9,7 @@ use std::borrow::Borrow;
 use std::sync::{Arc, OnceLock};
 
 use rayon::ThreadPool;
-use spillfold_error::{Error, Result, TaskResult};
+use spillfold_error::{Error, Result, Size, TaskResult};
 use spillfold_output::{Claim, Destination};
 use spillfold_run::{Spills, Spool};
 use spillfold_split::{Listing, Reading, Source};
@@ -257,6 +257,10 @@ impl<'a> Job<'a> {
     /// Makes the memory budget bound the whole process, not only the engine's share of it.
     pub fn owning_process(mut self) -> Self {
         self.owns_process = true;
+        // Already now, since code that comes in large steps can fill a small budget before the job starts.
+        if let Ok(Some(Size(memory))) = self.config.get(key::MEMORY) {
+            crate::schedule::release_code_if_tight(memory as usize);
+        }
         self
     }
 

@@ -40,6 +40,7 @@ pub(crate) use collect::{Collector, WriteBlock};
 pub(crate) use drive::run;
 pub(crate) use journal::Journal;
 pub(crate) use map::AnyInputs;
+pub(crate) use memory::release_code_if_tight;
 pub(crate) use monitor::panic_error;
 pub(crate) use read::{AnyFormat, MapSide, MapTask, OpenFile, Reader};
 

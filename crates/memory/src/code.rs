@@ -7,7 +7,7 @@ use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
-use std::sync::Once;
+use std::sync::OnceLock;
 
 const MADV_RANDOM: c_int = 1;
 const MADV_DONTNEED: c_int = 4;
@@ -34,23 +34,28 @@ fn unchanged_files(smaps: impl Iterator<Item = String>) -> Vec<Range<usize>> {
     found
 }
 
-/// Gives back the pages of the program and its libraries, and has them return in small steps as
-/// they are used. Only the first call does anything. It takes about a millisecond.
+/// Gives back the pages of the program and its libraries, and has them return in small steps as they
+/// are used. That takes about a millisecond. Later calls give back only the program's own code.
 pub fn release_code() {
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
-        let Ok(smaps) = File::open("/proc/self/smaps") else { return };
-        for range in unchanged_files(BufReader::new(smaps).lines().map_while(Result::ok)) {
-            let advise = |range: Range<usize>, advice| {
-                // SAFETY: these pages are read-only and equal to their file, from which they are
-                // mapped again when touched. So neither advice changes what any address holds.
-                unsafe { madvise(std::ptr::without_provenance_mut(range.start), range.len(), advice) };
-            };
+    static OWN_CODE: OnceLock<Option<Range<usize>>> = OnceLock::new();
+    let advise = |range: Range<usize>, advice| {
+        // SAFETY: these pages are read-only and equal to their file, from which they are mapped again when touched.
+        // So neither advice changes what any address holds. The mapping of this very code outlives its callers.
+        unsafe { madvise(std::ptr::without_provenance_mut(range.start), range.len(), advice) };
+    };
+    let release_all = || {
+        let smaps = BufReader::new(File::open("/proc/self/smaps").ok()?);
+        let files = unchanged_files(smaps.lines().map_while(Result::ok));
+        for range in files.iter().cloned() {
             // Neighbours with different advice are separate mappings, and a fault maps only within one.
             range.clone().step_by(2 * STEP).for_each(|at| advise(at..range.end.min(at + STEP), MADV_RANDOM));
             advise(range, MADV_DONTNEED);
         }
-    });
+        files.into_iter().find(|range| range.contains(&(release_code as fn() as usize)))
+    };
+    if let Some(own) = OWN_CODE.get_or_init(release_all) {
+        advise(own.clone(), MADV_DONTNEED);
+    }
 }
 
 #[cfg(test)]

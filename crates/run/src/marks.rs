@@ -5,13 +5,13 @@ use spillfold_record::tag;
 
 use crate::{Bound, Position};
 
-/// Keys that agree this far are never told apart by a cut, and so merge on one thread.
+/// No cut falls inside a key this long, or between keys that agree this far, so they merge on one thread.
 const LONGEST_KEY: usize = 256;
 
 /// How a job's runs are indexed.
 #[derive(Clone, Copy)]
 pub struct MarkRule<'a> {
-    /// The length of the part of a key that says which group it is in. No range is cut inside a group.
+    /// The length of the part of a key that says which group it is in. Keys of one group are not cut apart.
     pub group_len: &'a (dyn Fn(&[u8]) -> usize + Sync),
     /// Whether a range may be cut between the tags of one key. Then each key must be a whole group.
     pub cuts_keys: bool,

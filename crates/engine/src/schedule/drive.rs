@@ -70,8 +70,10 @@ fn drive(way: Way<'_>, parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary>
 
     let partitioner = stages.partitioner.unwrap_or(stages.default_partitioner);
     let tagged = stages.ordered && shuffles;
-    // A reducer with state has its ranges joined again. Journals know only of whole keys.
-    let takes_parts = reduce.takes_records() || !reduce.has_independent_keys();
+    // A group's own file is written out of turn, and so by one thread. A reducer with state has its ranges
+    // joined again. Journals know only of whole keys.
+    let shares_keys = reduce.takes_records() && !job.files_per_group;
+    let takes_parts = shares_keys || !reduce.has_independent_keys();
     let are_plain = tagged && stages.combine.is_none() && stages.grouping.is_none();
     let shuffle = Shuffle {
         keys: Keys::new(settings.reduces, partitioner, stages.grouping),
@@ -84,7 +86,7 @@ fn drive(way: Way<'_>, parts: Parts<'_>, reduce: &dyn Reduce) -> Result<Summary>
     let work = Work { inputs: &*stages.inputs, feeds: &feeds, shuffle: &shuffle, unshuffled, reduce };
     let (mut summary, built_elsewhere) = run_tasks(way, &mut job, &resources, &work, &output)?;
     if let (Some(profile), Some(keys)) = (&job.profile, &resources.heavy_keys) {
-        profile.add_keys(&lock(keys), &stages.show_key, shuffle.cuts_keys && reduce.takes_records());
+        profile.add_keys(&lock(keys), &stages.show_key, shuffle.cuts_keys && shares_keys);
     }
 
     summary.bytes_written += commit(&mut job, &resources.monitor, output, built_elsewhere)?;

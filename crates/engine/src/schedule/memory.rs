@@ -51,11 +51,8 @@ pub fn budget(
     trim_if_owned(job.owns_process);
     // Measured, since it includes whatever the allocator has kept from earlier jobs.
     let so_far = if job.owns_process {
-        let mut to_return = 0;
-        if settings.memory <= TIGHT {
-            spillfold_memory::release_code();
-            to_return = JOB_CODE.saturating_sub(system::resident_code());
-        }
+        let is_tight = release_code_if_tight(settings.memory);
+        let to_return = if is_tight { JOB_CODE.saturating_sub(system::resident_code()) } else { 0 };
         system::resident() + PROCESS_GROWTH + to_return
     } else {
         listings.iter().map(|listing| listing.memory()).sum()
@@ -76,6 +73,11 @@ pub fn budget(
         held.push(budget.reserve(needed, "compressing the output")?);
     }
     Ok((budget, held))
+}
+
+/// Gives back the program's code if a budget of `memory` is tight, and returns whether it is.
+pub fn release_code_if_tight(memory: usize) -> bool {
+    (memory <= TIGHT).then(spillfold_memory::release_code).is_some()
 }
 
 /// What one phase frees must be gone before the next takes its share. An embedder's allocator is its own affair.

@@ -14,15 +14,18 @@ pub(super) fn add_columns(path: &Path, columns: &mut Vec<Column>) {
     let pairs = path.iter().rev().skip(1).map_while(|directory| {
         let bytes = directory.as_encoded_bytes();
         let (name, rest) = bytes.split_at(bytes.iter().position(|byte| *byte == b'=').filter(|at| *at > 0)?);
-        Some((percent_decode(name).decode_utf8_lossy(), &rest[1..]))
+        Some((decoded(name), &rest[1..]))
     });
     let first = columns.len();
     for (name, value) in pairs {
         if !columns.iter().any(|column| column.name.eq_ignore_ascii_case(&name)) {
-            let value: Option<Vec<u8>> = (value != NULL).then(|| percent_decode(value).collect());
-            let is_text = value.as_deref().is_none_or(|value| str::from_utf8(value).is_ok());
-            let kind = Ok(if is_text { Type::Text } else { Type::Binary }.into());
-            columns.insert(first, Column { name: name.into(), kind, home: Home::Path(value) });
+            let home = Home::Path((value != NULL).then(|| decoded(value).into()));
+            columns.insert(first, Column { name, kind: Ok(Type::Text.into()), home });
         }
     }
+}
+
+/// Escapes that make no text stay as they are.
+fn decoded(escaped: &[u8]) -> String {
+    percent_decode(escaped).decode_utf8().unwrap_or_else(|_| String::from_utf8_lossy(escaped)).into()
 }

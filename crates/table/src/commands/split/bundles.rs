@@ -14,6 +14,8 @@ use crate::{Grid, Grids};
 
 /// Fewer rows are quicker as rows.
 const FEWEST_ROWS: usize = 12;
+/// So many lots keep their memory from one grid to the next.
+const KEPT_LOTS: usize = 24;
 
 pub(super) struct Bundler<'a> {
     rows: &'a Rows<'a>,
@@ -52,6 +54,7 @@ impl<'a> Bundler<'a> {
         }
         self.places.resize(self.keys.count(), 0);
         self.used = 0;
+        self.lots.truncate(KEPT_LOTS);
         let sorted = (0..grid.count()).try_for_each(|index| {
             let number = self.keys.numbers[index] as usize;
             if self.places[number] == 0 {
@@ -90,10 +93,11 @@ impl Mapper<Grids> for Bundler<'_> {
     const SEES_SPLITS: bool = false;
 
     fn map(&mut self, grid: Grid<'_>, out: &mut Out<'_>) -> TaskResult {
-        let Some(batch) = grid.batch().filter(|_| grid.count() > 1) else {
+        if grid.count() == 1 {
             let row = grid.row(0);
             return check_key(&self.rows.key.parts, &row).and_then(|()| self.rows.emit(&row, &[], out));
-        };
+        }
+        let Some(batch) = grid.batch() else { return row_by_row() };
         self.sort_into_lots(&grid)?;
         let cutter = Cutter::new(batch);
         for Lot { key, rows } in &self.lots[..self.used] {

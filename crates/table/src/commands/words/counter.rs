@@ -106,7 +106,7 @@ impl<'a> Counter<'a> {
                 let (place, new) = (place_of(key, shift), key + ONE);
                 // A word that has come twice keeps its slot.
                 let (old, hash) = (slots[place], (place << shift >> 48) as u16);
-                let yields = (old < 2 * ONE) | (old >= FULL);
+                let yields = !(2 * ONE..FULL).contains(&old);
                 let (winner, loser) = select_unpredictable(yields, (new, old), (old, new));
                 slots[place] = winner;
                 self.member.send(hash, loser.to_le_bytes(), |kept| emit(kept, out));
