@@ -162,7 +162,10 @@ SECTIONS: dict[str, dict[str, Case]] = {
     },
     "Wide CSV": table_commands("csv", "wide CSV"),
     "JSON Lines": table_commands("jsonl", "JSON Lines"),
-    "Parquet": table_commands("parquet", "Parquet"),
+    "Parquet": {
+        **table_commands("parquet", "Parquet"),
+        "split into 50 files, Parquet": split("lineitem.parquet", "l_quantity"),
+    },
     "Aggregates and order": {
         "min, max, mean, stddev": group(
             "flights.csv", "carrier", "min(dep_delay); max(dep_delay); mean(air_time); stddev(air_time)"

@@ -13,7 +13,7 @@ use crate::commands::rows::{Out, Rows};
 use crate::{Grid, Grids};
 
 /// Fewer rows are quicker as rows.
-const FEWEST_ROWS: usize = 12;
+const FEWEST_ROWS: usize = 5;
 /// So many lots keep their memory from one grid to the next.
 const KEPT_LOTS: usize = 24;
 
