@@ -47,7 +47,7 @@ impl Split {
             key: &group,
         };
         let (job, input) = if has_bundles {
-            let (rows, memory) = (&rows, mapper_memory(&job.settings()?));
+            let (rows, memory) = (&rows, mapper_memory(&job.settings()?).min(bundles::MOST_MEMORY));
             let input = files.wrap_format(Grids).map_with(move || Bundler::new(rows, memory));
             (job.holding_per_task(memory), input)
         } else {

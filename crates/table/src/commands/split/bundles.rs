@@ -14,6 +14,8 @@ use crate::{Grid, Grids};
 
 /// Fewer rows are quicker as rows.
 const FEWEST_ROWS: usize = 5;
+/// Only a few keys matter at a time, so more memory is better spent on the buffer.
+pub(super) const MOST_MEMORY: usize = 2 << 20;
 /// So many lots keep their memory from one grid to the next.
 const KEPT_LOTS: usize = 24;
 
