@@ -21,7 +21,12 @@ pub const LONG: u8 = u8::MAX;
 /// The size of a cell whose value has `len` bytes. A null has none.
 #[inline(always)]
 pub fn size(len: usize) -> usize {
-    len + if len + 1 < LONG.into() { 1 } else { 5 }
+    len + if is_short(len) { 1 } else { 5 }
+}
+
+#[inline(always)]
+fn is_short(len: usize) -> bool {
+    len + 1 < LONG.into()
 }
 
 /// Appends a cell.
@@ -35,7 +40,7 @@ pub fn push(plain: Option<&[u8]>, out: &mut Bytes) {
 /// Appends what goes before a value of `len` bytes. One of 4 GiB or more claims to be just under that.
 #[inline]
 pub fn begin(len: usize, out: &mut Bytes) {
-    if len + 1 < LONG.into() {
+    if is_short(len) {
         out.push(len as u8 + 1);
     } else {
         out.push(LONG);

@@ -2,7 +2,7 @@
 
 use spillfold_error::Result;
 use spillfold_memory::{Bytes, PADDING};
-use spillfold_record::block::Span;
+use spillfold_record::block::{Span, spans};
 use spillfold_record::{Blocks, tag};
 
 use crate::{Position, Run};
@@ -23,15 +23,13 @@ impl<'a> Bound<'a> {
     }
 
     /// Where the records below this end, of those that `block` has from `at` on.
-    fn end_in(self, block: &Bytes, mut at: usize) -> usize {
+    fn end_in(self, block: &Bytes, at: usize) -> usize {
+        let (records, padded) = (&block[at..], &block.padded()[at..]);
         let is_below = |span: &Span| {
-            let tag = || if self.tag > 0 { tag::number_at(block.padded(), span.value) } else { 0 };
-            span.key(block).cmp(self.key).then_with(|| tag().cmp(&self.tag)).is_lt()
+            let tag = || if self.tag > 0 { tag::number_at(padded, span.value) } else { 0 };
+            span.key(records).cmp(self.key).then_with(|| tag().cmp(&self.tag)).is_lt()
         };
-        while let Some(span) = (at < block.len()).then(|| Span::at(block, at)).filter(is_below) {
-            at = span.end;
-        }
-        at
+        at + spans(records).take_while(is_below).last().map_or(0, |span| span.end)
     }
 }
 

@@ -177,9 +177,14 @@ impl<'a> Monitor<'a> {
         self.done.load(Relaxed)
     }
 
+    /// Has the profile, if there is one, note the memory and the temporary files.
+    fn sample(&self) {
+        self.profile.iter().for_each(|profile| profile.sample(self.spills.counts.held.load(Relaxed)));
+    }
+
     pub fn advance(&self, bytes: u64) {
         let done = self.done.fetch_add(bytes, Relaxed) + bytes;
-        self.profile.iter().for_each(|profile| profile.sample(self.spills.counts.held.load(Relaxed)));
+        self.sample();
         if let Some(hook) = &self.hook
             && let Ok(mut reported) = self.reported.try_lock()
             && reported.1.elapsed() >= REPORT_EVERY
@@ -202,8 +207,11 @@ impl<B: Blocks> Blocks for Watched<'_, B> {
         self.monitor.check(if self.is_progress { u64::MAX } else { 1 })?;
         let before = out.len();
         let more = self.source.fill(out)?;
-        // Even without progress, a profile has temporary files to note.
-        self.monitor.advance(if self.is_progress { (out.len() - before) as u64 } else { 0 });
+        if self.is_progress {
+            self.monitor.advance((out.len() - before) as u64);
+        } else {
+            self.monitor.sample();
+        }
         Ok(more)
     }
 }
